@@ -6,7 +6,7 @@
 __all__ = ['MAX_ROWS', 'MAX_COLUMNS', 'EXACT_INTEGERS', 'Table', 'as_array', 'column_names', 'as_series', 'open_table',
            'pandas_index']
 
-# %% ../../nbs/83_frames.ipynb #cb29083c
+# %% ../../nbs/83_frames.ipynb #0c159396
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,12 +15,12 @@ import numpy as np
 from narwhals import dependencies as libraries
 from scipy.sparse import issparse
 
-# %% ../../nbs/83_frames.ipynb #b1578dec
+# %% ../../nbs/83_frames.ipynb #916ec797
 MAX_ROWS = 2**30 - 1
 MAX_COLUMNS = 2**29
 EXACT_INTEGERS = 2.0**53  # float64 holds every integer up to here
 
-# %% ../../nbs/83_frames.ipynb #ee0d0de0
+# %% ../../nbs/83_frames.ipynb #49594d8e
 class Table(NamedTuple):
     """A container of rows and columns that has not been read yet."""
 
@@ -33,7 +33,7 @@ class Table(NamedTuple):
     is_flat: bool = False  # whether the input was 1-D, and is shown as one column
     is_all_text: bool = False  # whether the container can hold nothing but text
 
-# %% ../../nbs/83_frames.ipynb #ad09362e
+# %% ../../nbs/83_frames.ipynb #034da3c5
 def _check_shape(shape: tuple[int, ...], name: str) -> None:
     """Refuse a table that is empty, too large or not a table."""
     if len(shape) not in (1, 2):
@@ -44,7 +44,7 @@ def _check_shape(shape: tuple[int, ...], name: str) -> None:
         if size > limit:
             raise ValueError(f"{name} has {size:,} {unit}, but the limit is {limit:,}.")
 
-# %% ../../nbs/83_frames.ipynb #422abe2b
+# %% ../../nbs/83_frames.ipynb #06a74052
 def as_array(data: Any, name: str) -> np.ndarray:
     """`data` as an array in which every value keeps its meaning."""
     if isinstance(data, np.ndarray):
@@ -66,7 +66,7 @@ def as_array(data: Any, name: str) -> np.ndarray:
             return np.array(data, dtype=object)
     return array
 
-# %% ../../nbs/83_frames.ipynb #7c243d32
+# %% ../../nbs/83_frames.ipynb #c4beb0c4
 def _open_array(array: np.ndarray, name: str) -> Table:
     """View a plain, masked or structured array as a table."""
     _check_shape(array.shape, name)
@@ -84,7 +84,7 @@ def _open_array(array: np.ndarray, name: str) -> Table:
         is_all_text=array.dtype.kind in "UST",
     )
 
-# %% ../../nbs/83_frames.ipynb #bd4dd5be
+# %% ../../nbs/83_frames.ipynb #7b480341
 def column_names(labels: list, name: str) -> tuple[str, ...] | None:
     """A frame's column labels as distinct strings, or None if they only count the columns."""
     if labels == list(range(len(labels))):
@@ -95,7 +95,7 @@ def column_names(labels: list, name: str) -> tuple[str, ...] | None:
         raise ValueError(f"{name} has duplicate column names: {repeated[:10]}. Rename or drop the repeats.")
     return names
 
-# %% ../../nbs/83_frames.ipynb #b1c6a3dd
+# %% ../../nbs/83_frames.ipynb #394e00be
 def _open_pandas(frame: Any, name: str) -> Table:
     """View a pandas frame as a table."""
     labels = frame.columns.tolist()
@@ -108,7 +108,7 @@ def _open_pandas(frame: Any, name: str) -> Table:
     names = column_names(labels, name)
     return Table(frame.shape, lambda j: frame[labels[j]], is_numeric, block, names, "pandas")
 
-# %% ../../nbs/83_frames.ipynb #8add5ce4
+# %% ../../nbs/83_frames.ipynb #d9843908
 def _open_polars(frame: Any) -> Table:
     """View a polars frame as a table."""
     polars = libraries.get_polars()
@@ -121,7 +121,7 @@ def _open_polars(frame: Any) -> Table:
 
     return Table(frame.shape, frame.to_series, is_numeric, block, tuple(frame.columns), "polars")
 
-# %% ../../nbs/83_frames.ipynb #71a0160a
+# %% ../../nbs/83_frames.ipynb #5ed52197
 def as_series(data: Any) -> Any:
     """`data` as a pandas, polars or Arrow column, or None if it is something else."""
     pandas, arrow = libraries.get_pandas(), libraries.get_pyarrow()
@@ -131,7 +131,7 @@ def as_series(data: Any) -> Any:
         return arrow.chunked_array([data]) if isinstance(data, arrow.Array) else data
     return data if libraries.is_polars_series(data) else None
 
-# %% ../../nbs/83_frames.ipynb #7afed7e1
+# %% ../../nbs/83_frames.ipynb #db1c94a9
 def open_table(data: Any, name: str = "X") -> Table:
     """View an array, list, series or frame as a table, and check its shape."""
     if isinstance(data, (np.ndarray, list)):
@@ -160,7 +160,7 @@ def open_table(data: Any, name: str = "X") -> Table:
     )
     return Table((len(series), 1), lambda _: series, names=names, library=library, is_flat=True)
 
-# %% ../../nbs/83_frames.ipynb #7041af8b
+# %% ../../nbs/83_frames.ipynb #a22ec53f
 def pandas_index(data: Any) -> Any:
     """The index of a pandas frame or series, and None for anything else."""
     return data.index if libraries.is_pandas_dataframe(data) or libraries.is_pandas_series(data) else None

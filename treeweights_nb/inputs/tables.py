@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Schema', 'read_table', 'row_labels']
 
-# %% ../../nbs/80_tables.ipynb #bb2c11fb
+# %% ../../nbs/80_tables.ipynb #41f33605
 import datetime as dt
 import math
 import re
@@ -29,7 +29,7 @@ from treeweights_nb.inputs.frames import (
     pandas_index,
 )
 
-# %% ../../nbs/80_tables.ipynb #ea18d621
+# %% ../../nbs/80_tables.ipynb #a74676a6
 def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) -> np.ndarray:
     """A new matrix whose column j is `columns[j]` if given, and else the table's column `sources[j]`."""
     n_rows, n_columns = table.shape[0], len(sources)
@@ -45,12 +45,12 @@ def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) 
             matrix[start : start + band, target] = values[start : start + band]
     return matrix
 
-# %% ../../nbs/80_tables.ipynb #f84aded1
+# %% ../../nbs/80_tables.ipynb #4992294d
 def _where(names: tuple[str, ...] | None, position: int) -> str:
     """How an error refers to a column."""
     return f"Column {position} of X" if names is None else f"Column {names[position]!r}"
 
-# %% ../../nbs/80_tables.ipynb #bedcf491
+# %% ../../nbs/80_tables.ipynb #939a6a78
 def _refuse_infinity(matrix: np.ndarray, names: tuple[str, ...] | None) -> None:
     """Raise if any value is infinite: no threshold lies halfway to it."""
     is_infinite = np.isinf(matrix)
@@ -61,12 +61,12 @@ def _refuse_infinity(matrix: np.ndarray, names: tuple[str, ...] | None) -> None:
             "Replace it with NaN (missing) or a finite number."
         )
 
-# %% ../../nbs/80_tables.ipynb #c04558ad
+# %% ../../nbs/80_tables.ipynb #9cfe0c57
 def _code_rows(column: Column, code_of: dict) -> np.ndarray:
     """Each row's code, NaN for a value that is missing or not among the levels."""
     return column.spread([code_of.get(value) for value in column.values])
 
-# %% ../../nbs/80_tables.ipynb #fbdb1090
+# %% ../../nbs/80_tables.ipynb #45f48a2f
 def _parse_numbers(column: Column) -> Column:
     """The column as numbers if all of its text spells numbers, and otherwise unchanged."""
     try:
@@ -78,7 +78,7 @@ def _parse_numbers(column: Column) -> Column:
         return column
     return Column("number", [number if number == number else None for number in numbers], column.codes)
 
-# %% ../../nbs/80_tables.ipynb #d165999d
+# %% ../../nbs/80_tables.ipynb #add47fc7
 def _open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_name: str) -> Table:
     """Open the rows to predict, settling which way a 1-D input lies."""
     table = open_table(X)
@@ -96,7 +96,7 @@ def _open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_nam
     row = open_table(as_array(X, "X")[None, :])
     return row if index is None else row._replace(names=column_names(index.tolist(), "X"))
 
-# %% ../../nbs/80_tables.ipynb #81a6ad75
+# %% ../../nbs/80_tables.ipynb #2411e032
 def _align(table: Table, names: tuple[str, ...] | None, n_features: int, model_name: str) -> list[int]:
     """The position in `table` of each training column."""
     if table.names is not None and table.names != names:
@@ -117,7 +117,7 @@ def _align(table: Table, names: tuple[str, ...] | None, n_features: int, model_n
         )
     return list(range(n_features))
 
-# %% ../../nbs/80_tables.ipynb #58039ca8
+# %% ../../nbs/80_tables.ipynb #defa32e0
 def _decode_column(encoded: np.ndarray, kind: str, levels: tuple | None) -> np.ndarray:
     """The user's values for one encoded column; None, NaN or NaT where missing."""
     if levels is not None:
@@ -129,7 +129,7 @@ def _decode_column(encoded: np.ndarray, kind: str, levels: tuple | None) -> np.n
         return encoded.copy()
     return from_seconds(encoded.astype(np.float64), kind)
 
-# %% ../../nbs/80_tables.ipynb #1e992708
+# %% ../../nbs/80_tables.ipynb #103366d3
 def _build_frame(columns: dict[Any, np.ndarray], kinds: tuple[str, ...], library: Any) -> Any:
     """A frame of the named library; it infers the type of a column of objects from a list."""
     data = {name: values.tolist() if values.dtype == object else values for name, values in columns.items()}
@@ -137,7 +137,7 @@ def _build_frame(columns: dict[Any, np.ndarray], kinds: tuple[str, ...], library
     zoned = [frame[name].dt.replace_time_zone("UTC") for name, kind in zip(data, kinds) if kind == "instant"]
     return (frame.with_columns(zoned) if zoned else frame).to_native()
 
-# %% ../../nbs/80_tables.ipynb #a2db435e
+# %% ../../nbs/80_tables.ipynb #1ed1c243
 def _are_levels(levels: Any, kind: str) -> bool:
     """Whether `levels`, read from JSON, could belong to a column of this kind."""
     if levels is None:
@@ -151,7 +151,7 @@ def _are_levels(levels: Any, kind: str) -> bool:
         and all(low < high for low, high in zip(levels, levels[1:]))
     )
 
-# %% ../../nbs/80_tables.ipynb #12d9bb34
+# %% ../../nbs/80_tables.ipynb #4d5fd993
 def _schema_fault(data: Any) -> str | None:
     """What is wrong with a schema read from JSON, if anything."""
     if not isinstance(data, dict) or set(data) != {"names", "kinds", "levels", "frame_library"}:
@@ -168,7 +168,7 @@ def _schema_fault(data: Any) -> str | None:
         return "frame_library must be pandas, polars, pyarrow or null"
     return None
 
-# %% ../../nbs/80_tables.ipynb #350aa9f6
+# %% ../../nbs/80_tables.ipynb #955f5a04
 @dataclass(frozen=True)
 class Schema:
     """What a model remembers of its training columns. `read_table` makes one.
@@ -307,7 +307,7 @@ class Schema:
         levels = tuple(None if levels is None else tuple(levels) for levels in data["levels"])
         return cls(len(levels), names, tuple(data["kinds"]), levels, data["frame_library"])
 
-# %% ../../nbs/80_tables.ipynb #65f73863
+# %% ../../nbs/80_tables.ipynb #30c1f502
 def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
     """The columns that `categorical_features` names, counts or masks."""
     if categorical_features is None or (
@@ -332,14 +332,14 @@ def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
         raise ValueError(f"categorical_features lists {unknown[:10]}, which are not columns of X.")
     return {position[entry] for entry in entries}
 
-# %% ../../nbs/80_tables.ipynb #89d50736
+# %% ../../nbs/80_tables.ipynb #4db9eaab
 _NUMBER = re.compile(r"\s*[(+\-−$€£\s]*(\d[\d.,'’\s]*|[.,]\d+)([eE][+-]?\d+)?[-%$€£)\s]*")
 _GAP = re.compile(
     r"[\s?.\-–—]*|\s*(#?n/?a|nan|null|none|nil|missing|unknown|[+-]?inf|#\S+[!?])\s*", re.IGNORECASE
 )
 _DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]+\d\d?:\d\d.*)?\s*")
 
-# %% ../../nbs/80_tables.ipynb #28a4b169
+# %% ../../nbs/80_tables.ipynb #ecc5b429
 def _check_text(levels: tuple[str, ...], where: str) -> None:
     """Refuse measurements that arrived as text, and warn of dates that did."""
     if all(map(_GAP.fullmatch, levels)) or all(map(str.isdecimal, levels)):
@@ -358,7 +358,7 @@ def _check_text(levels: tuple[str, ...], where: str) -> None:
             f"its missing-value markers and decimal mark), {remedy}"
         )
 
-# %% ../../nbs/80_tables.ipynb #c824bb93
+# %% ../../nbs/80_tables.ipynb #598eeb8e
 def _learn_column(
     table: Table, j: int, is_declared: bool, trust_dtype: bool
 ) -> tuple[str, tuple | None, np.ndarray]:
@@ -380,7 +380,7 @@ def _learn_column(
         _check_text(levels, where)
     return column.kind, levels, _code_rows(column, dict(zip(levels, range(len(levels)))))
 
-# %% ../../nbs/80_tables.ipynb #6cb86ef7
+# %% ../../nbs/80_tables.ipynb #f1f5a744
 def _check_large_values(matrix: np.ndarray, table: Table) -> None:
     """Refuse infinities, and distinct integers that share a float."""
     if not (
@@ -401,7 +401,7 @@ def _check_large_values(matrix: np.ndarray, table: Table) -> None:
                     f"{high}. Subtract an offset, convert it to float, or list it in categorical_features."
                 )
 
-# %% ../../nbs/80_tables.ipynb #0b3f152d
+# %% ../../nbs/80_tables.ipynb #eedede65
 def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.ndarray]:
     """Learn the schema of a training table, and encode the table.
 
@@ -441,7 +441,7 @@ def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.n
             kinds[j] = "empty"
     return Schema(n_columns, table.names, tuple(kinds), tuple(levels), table.library), matrix
 
-# %% ../../nbs/80_tables.ipynb #d9d5e026
+# %% ../../nbs/80_tables.ipynb #a532b363
 def row_labels(X: Any) -> np.ndarray | None:
     """A copy of the labels in a pandas index; None for other inputs and for pandas' default 0, 1, 2, ..."""
     index = pandas_index(X)
