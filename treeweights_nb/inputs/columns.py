@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['KINDS', 'Column', 'to_seconds', 'from_seconds', 'is_missing', 'distinct_values', 'read_column']
 
-# %% ../../nbs/81_columns.ipynb #27a07ccc
+# %% ../../nbs/81_columns.ipynb #dee5aca0
 import datetime as dt
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from narwhals import dependencies as libraries
 
-# %% ../../nbs/81_columns.ipynb #5cb7174d
+# %% ../../nbs/81_columns.ipynb #d2304f05
 KINDS = {
     "number": "numbers",
     "text": "text",
@@ -28,7 +28,7 @@ KINDS = {
     "empty": "only missing values",
 }
 
-# %% ../../nbs/81_columns.ipynb #618b85c7
+# %% ../../nbs/81_columns.ipynb #ee74906e
 class Column(NamedTuple):
     """A column's kind and contents: one float per row, or distinct values and a code per row."""
 
@@ -47,19 +47,19 @@ class Column(NamedTuple):
         """Give each row the number that stands for its distinct value."""
         return np.array([*per_value, None], dtype=np.float64)[self.codes]
 
-# %% ../../nbs/81_columns.ipynb #08eb1c34
+# %% ../../nbs/81_columns.ipynb #885fdc78
 def to_seconds(times: np.ndarray) -> np.ndarray:
     """Turn a `datetime64` or `timedelta64` array into seconds, with NaN for NaT."""
-    if np.datetime_data(times.dtype)[0] not in ("ms", "us", "ns"):
+    per_second = {"ms": 10**3, "us": 10**6, "ns": 10**9}.get(np.datetime_data(times.dtype)[0], 1)
+    if per_second == 1:
         times = times.astype(f"{times.dtype.kind}8[s]", copy=False)
-    per_second = np.timedelta64(1, "s") // np.timedelta64(1, np.datetime_data(times.dtype))
     ticks = times.astype(np.int64)
     whole = ticks // per_second
     seconds = whole + (ticks - whole * per_second) / per_second
     seconds[np.isnat(times)] = np.nan
     return seconds
 
-# %% ../../nbs/81_columns.ipynb #d31f8240
+# %% ../../nbs/81_columns.ipynb #5157de27
 def from_seconds(seconds: np.ndarray, kind: str) -> np.ndarray:
     """The dates, durations or times of day that `seconds` stand for, to the microsecond."""
     whole = np.floor(seconds)
@@ -71,14 +71,14 @@ def from_seconds(seconds: np.ndarray, kind: str) -> np.ndarray:
         return np.array([date and date.time() for date in dates.tolist()], dtype=object)
     return dates
 
-# %% ../../nbs/81_columns.ipynb #a9aac55e
+# %% ../../nbs/81_columns.ipynb #5078fd6a
 def is_missing(value: Any) -> bool:
     """Whether `value` is None, or any library's NaN, NaT or NA."""
     if value is None or value is getattr(libraries.get_pandas(), "NA", None):
         return True
     return isinstance(value, (Real, Decimal, dt.date, np.datetime64)) and bool(value != value)
 
-# %% ../../nbs/81_columns.ipynb #b9e73346
+# %% ../../nbs/81_columns.ipynb #67b08851
 def _read_time(value: Any) -> tuple[str, float]:
     """The kind of a date, duration or time of day, and its seconds."""
     if isinstance(value, dt.time):
@@ -92,7 +92,7 @@ def _read_time(value: Any) -> tuple[str, float]:
     kind = "duration" if is_duration else "instant" if is_zoned else "datetime"
     return kind, to_seconds(np.array([value], dtype="m8" if is_duration else "M8")).item()
 
-# %% ../../nbs/81_columns.ipynb #617e9d8e
+# %% ../../nbs/81_columns.ipynb #c39bb020
 def _unreadable(value: Any, where: str) -> Exception:
     """The error for a value that is neither a number, text nor a time."""
     if isinstance(value, (complex, np.complexfloating)):
@@ -102,7 +102,7 @@ def _unreadable(value: Any, where: str) -> Exception:
         "a number, a date or a time. Give each of its parts a column of its own."
     )
 
-# %% ../../nbs/81_columns.ipynb #46070410
+# %% ../../nbs/81_columns.ipynb #a586c22e
 def _read_value(value: Any, where: str) -> tuple[str, Any]:
     """The kind of one value, and the plain str, int or float that stands for it."""
     if type(value) is str:
@@ -118,7 +118,9 @@ def _read_value(value: Any, where: str) -> tuple[str, Any]:
     if isinstance(value, (Integral, np.bool_)):
         return "number", int(value) if int(value).bit_length() < 1024 else math.inf
     if isinstance(value, (Real, Decimal)):
-        return "number", int(value) if float(value).is_integer() and value == int(value) else float(value)
+        exact: Any = value
+        number = float(value)
+        return "number", int(exact) if number.is_integer() and exact == int(exact) else number
     if isinstance(value, bytes):
         return "text", value.decode(errors="backslashreplace")
     is_anonymous = type(value).__repr__ is object.__repr__
@@ -126,7 +128,7 @@ def _read_value(value: Any, where: str) -> tuple[str, Any]:
         raise _unreadable(value, where)
     return "text", str(value)
 
-# %% ../../nbs/81_columns.ipynb #4508b6fb
+# %% ../../nbs/81_columns.ipynb #51713e82
 def _hash_objects(objects: list, where: str) -> tuple[list, np.ndarray]:
     """Distinct values and codes, by a Python dictionary."""
     try:
@@ -135,7 +137,7 @@ def _hash_objects(objects: list, where: str) -> tuple[list, np.ndarray]:
         raise _unreadable(next(value for value in objects if value.__hash__ is None), where) from None
     return list(position), np.fromiter(map(position.__getitem__, objects), np.intp, len(objects))
 
-# %% ../../nbs/81_columns.ipynb #b33ab595
+# %% ../../nbs/81_columns.ipynb #46326bc4
 def distinct_values(series: Any, where: str) -> tuple[list, np.ndarray]:
     """A list of the values in `series`, and each row's position in it (-1 may stand for missing)."""
     if isinstance(series, np.ndarray):
@@ -150,9 +152,9 @@ def distinct_values(series: Any, where: str) -> tuple[list, np.ndarray]:
     elif libraries.is_polars_series(series):
         polars = libraries.get_polars()
         if len(series) > 1000 and series.dtype in (polars.String, polars.Categorical, polars.Enum):
-            values = series.unique().drop_nulls().cast(polars.String)
-            codes = series.cast(polars.Enum(values)).to_physical().cast(polars.Int64)
-            return values.to_list(), codes.fill_null(-1).to_numpy()
+            levels = series.unique().drop_nulls().cast(polars.String)
+            positions = series.cast(polars.Enum(levels)).to_physical().cast(polars.Int64)
+            return levels.to_list(), positions.fill_null(-1).to_numpy()
         return _hash_objects(series.to_list(), where)
     elif len(series) > 100:
         try:
@@ -162,7 +164,7 @@ def distinct_values(series: Any, where: str) -> tuple[list, np.ndarray]:
             pass  # values that cannot be hashed: the dictionary below names the first
     return _hash_objects(series.tolist(), where)
 
-# %% ../../nbs/81_columns.ipynb #979a5829
+# %% ../../nbs/81_columns.ipynb #388bed9f
 def _typed_array(series: Any) -> tuple[np.ndarray | None, bool]:
     """A frame's column as an array if its dtype holds numbers or dates, and whether it has a time zone."""
     if libraries.is_polars_series(series):
@@ -180,10 +182,20 @@ def _typed_array(series: Any) -> tuple[np.ndarray | None, bool]:
     elif series.dtype.kind in "biuf":
         return series.to_numpy(np.float64, na_value=np.nan), False
     elif series.dtype.kind in "mM":
-        return np.asarray(series.values), getattr(series.dtype, "tz", None) is not None
+        return series.to_numpy(series.dtype.base), getattr(series.dtype, "tz", None) is not None
+    elif series.dtype == object:
+        return series.to_numpy(), False
     return None, False
 
-# %% ../../nbs/81_columns.ipynb #45468ba1
+# %% ../../nbs/81_columns.ipynb #76ff69c6
+def _holds_plain_numbers(objects: np.ndarray) -> bool:
+    """Whether NumPy can convert an object array to floats without parsing text or overflowing."""
+    plain = {float, int, bool, type(None)}
+    if type(objects[0]) not in plain or not (types := set(map(type, objects))) <= plain:
+        return False
+    return int not in types or all(abs(value) < 1e308 for value in objects if type(value) is int)
+
+# %% ../../nbs/81_columns.ipynb #d2d143cd
 def _read_typed(series: Any) -> Column | None:
     """Convert a column whose dtype settles its kind; None for any other."""
     array, is_zoned = (series, False) if isinstance(series, np.ndarray) else _typed_array(series)
@@ -192,7 +204,7 @@ def _read_typed(series: Any) -> Column | None:
     if array.dtype.kind in "mM":
         kind = "duration" if array.dtype.kind == "m" else "instant" if is_zoned else "datetime"
         floats = to_seconds(np.asarray(array))
-    elif array.dtype.kind in "biuf" or (array.dtype == object and set(map(type, array)) == {float}):
+    elif array.dtype.kind in "biuf" or (array.dtype == object and _holds_plain_numbers(array)):
         kind, floats = "number", np.asarray(array, dtype=np.float64)
     else:
         return None
@@ -200,13 +212,13 @@ def _read_typed(series: Any) -> Column | None:
         floats = np.where(np.ma.getmaskarray(array), np.nan, floats)
     return Column("empty" if math.isnan(floats[0]) and np.isnan(floats).all() else kind, floats)
 
-# %% ../../nbs/81_columns.ipynb #e0d84cc3
+# %% ../../nbs/81_columns.ipynb #802f0c35
 def _has_category_dtype(series: Any) -> bool:
     """Whether the column's own library calls it categorical."""
     dtype = series.type if libraries.is_pyarrow_chunked_array(series) else series.dtype
     return type(dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum", "DictionaryType")
 
-# %% ../../nbs/81_columns.ipynb #416d8666
+# %% ../../nbs/81_columns.ipynb #3e84969a
 def read_column(series: Any, where: str, by_value: bool = False) -> Column:
     """Read a non-empty 1-D array, or a pandas, polars or Arrow column, that errors will call `where`.
 
@@ -218,7 +230,8 @@ def read_column(series: Any, where: str, by_value: bool = False) -> Column:
     if typed is not None and not by_value:
         return typed
     if typed is not None and typed.kind != "number":
-        return read_column(typed.values, where, by_value=True)._replace(kind=typed.kind)
+        seconds, codes = distinct_values(typed.values, where)
+        return Column(typed.kind, [_read_value(value, where)[1] for value in seconds], codes)
     objects, codes = distinct_values(series, where)
     pairs = [_read_value(value, where) for value in objects]
     examples = {kind: value for (kind, _), value in zip(pairs, objects) if kind != "empty"}

@@ -6,7 +6,7 @@
 __all__ = ['MAX_ROWS', 'MAX_COLUMNS', 'EXACT_INTEGERS', 'Table', 'as_array', 'column_names', 'as_series', 'open_table',
            'pandas_index']
 
-# %% ../../nbs/83_frames.ipynb #0c159396
+# %% ../../nbs/83_frames.ipynb #aa108925
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,12 +15,12 @@ import numpy as np
 from narwhals import dependencies as libraries
 from scipy.sparse import issparse
 
-# %% ../../nbs/83_frames.ipynb #916ec797
+# %% ../../nbs/83_frames.ipynb #d9048541
 MAX_ROWS = 2**30 - 1
 MAX_COLUMNS = 2**29
 EXACT_INTEGERS = 2.0**53  # float64 holds every integer up to here
 
-# %% ../../nbs/83_frames.ipynb #49594d8e
+# %% ../../nbs/83_frames.ipynb #82ee6918
 class Table(NamedTuple):
     """A container of rows and columns that has not been read yet."""
 
@@ -33,7 +33,7 @@ class Table(NamedTuple):
     is_flat: bool = False  # whether the input was 1-D, and is shown as one column
     is_all_text: bool = False  # whether the container can hold nothing but text
 
-# %% ../../nbs/83_frames.ipynb #034da3c5
+# %% ../../nbs/83_frames.ipynb #179fbcde
 def _check_shape(shape: tuple[int, ...], name: str) -> None:
     """Refuse a table that is empty, too large or not a table."""
     if len(shape) not in (1, 2):
@@ -44,7 +44,7 @@ def _check_shape(shape: tuple[int, ...], name: str) -> None:
         if size > limit:
             raise ValueError(f"{name} has {size:,} {unit}, but the limit is {limit:,}.")
 
-# %% ../../nbs/83_frames.ipynb #06a74052
+# %% ../../nbs/83_frames.ipynb #da183c77
 def as_array(data: Any, name: str) -> np.ndarray:
     """`data` as an array in which every value keeps its meaning."""
     if isinstance(data, np.ndarray):
@@ -55,6 +55,8 @@ def as_array(data: Any, name: str) -> np.ndarray:
         raise TypeError(f"{name} is a lazy frame. Pass {name}.collect().")
     if isinstance(data, (Mapping, str)) or not (hasattr(data, "__len__") or hasattr(data, "__array__")):
         raise TypeError(f"{name} must be an array, a list or a data frame, not {type(data).__name__}.")
+    if isinstance(data, Sequence) and len(data) > MAX_ROWS:
+        _check_shape((len(data),), name)
     try:
         array = np.asarray(data)
     except ValueError as error:
@@ -66,7 +68,7 @@ def as_array(data: Any, name: str) -> np.ndarray:
             return np.array(data, dtype=object)
     return array
 
-# %% ../../nbs/83_frames.ipynb #c4beb0c4
+# %% ../../nbs/83_frames.ipynb #bbd7b44d
 def _open_array(array: np.ndarray, name: str) -> Table:
     """View a plain, masked or structured array as a table."""
     _check_shape(array.shape, name)
@@ -84,7 +86,7 @@ def _open_array(array: np.ndarray, name: str) -> Table:
         is_all_text=array.dtype.kind in "UST",
     )
 
-# %% ../../nbs/83_frames.ipynb #7b480341
+# %% ../../nbs/83_frames.ipynb #ebc72a8e
 def column_names(labels: list, name: str) -> tuple[str, ...] | None:
     """A frame's column labels as distinct strings, or None if they only count the columns."""
     if labels == list(range(len(labels))):
@@ -95,7 +97,7 @@ def column_names(labels: list, name: str) -> tuple[str, ...] | None:
         raise ValueError(f"{name} has duplicate column names: {repeated[:10]}. Rename or drop the repeats.")
     return names
 
-# %% ../../nbs/83_frames.ipynb #394e00be
+# %% ../../nbs/83_frames.ipynb #792a4d48
 def _open_pandas(frame: Any, name: str) -> Table:
     """View a pandas frame as a table."""
     labels = frame.columns.tolist()
@@ -108,7 +110,7 @@ def _open_pandas(frame: Any, name: str) -> Table:
     names = column_names(labels, name)
     return Table(frame.shape, lambda j: frame[labels[j]], is_numeric, block, names, "pandas")
 
-# %% ../../nbs/83_frames.ipynb #d9843908
+# %% ../../nbs/83_frames.ipynb #769a0665
 def _open_polars(frame: Any) -> Table:
     """View a polars frame as a table."""
     polars = libraries.get_polars()
@@ -121,7 +123,19 @@ def _open_polars(frame: Any) -> Table:
 
     return Table(frame.shape, frame.to_series, is_numeric, block, tuple(frame.columns), "polars")
 
-# %% ../../nbs/83_frames.ipynb #5ed52197
+# %% ../../nbs/83_frames.ipynb #01666fe3
+def _open_arrow(frame: Any, name: str) -> Table:
+    """View an Arrow table as a table."""
+    types = libraries.get_pyarrow().types
+    is_numeric = [types.is_floating(dtype) or types.is_integer(dtype) for dtype in frame.schema.types]
+
+    def block(positions: list[int]) -> np.ndarray:
+        return np.array([column.to_numpy() for column in frame.select(positions).columns], np.float64).T
+
+    names = column_names(frame.schema.names, name)
+    return Table(frame.shape, frame.column, is_numeric, block, names, "pyarrow")
+
+# %% ../../nbs/83_frames.ipynb #72969fcc
 def as_series(data: Any) -> Any:
     """`data` as a pandas, polars or Arrow column, or None if it is something else."""
     pandas, arrow = libraries.get_pandas(), libraries.get_pyarrow()
@@ -131,7 +145,7 @@ def as_series(data: Any) -> Any:
         return arrow.chunked_array([data]) if isinstance(data, arrow.Array) else data
     return data if libraries.is_polars_series(data) else None
 
-# %% ../../nbs/83_frames.ipynb #db1c94a9
+# %% ../../nbs/83_frames.ipynb #8c929fb5
 def open_table(data: Any, name: str = "X") -> Table:
     """View an array, list, series or frame as a table, and check its shape."""
     if isinstance(data, (np.ndarray, list)):
@@ -144,8 +158,7 @@ def open_table(data: Any, name: str = "X") -> Table:
         return _open_polars(data)
     if (arrow := libraries.get_pyarrow()) and isinstance(data, (arrow.Table, arrow.RecordBatch)):
         _check_shape(data.shape, name)
-        names = column_names(data.column_names, name)
-        return Table(data.shape, arrow.table(data).column, names=names, library="pyarrow")
+        return _open_arrow(arrow.table(data), name)
     if (series := as_series(data)) is None:
         return _open_array(as_array(data, name), name)
     _check_shape((len(series),), name)
@@ -160,7 +173,7 @@ def open_table(data: Any, name: str = "X") -> Table:
     )
     return Table((len(series), 1), lambda _: series, names=names, library=library, is_flat=True)
 
-# %% ../../nbs/83_frames.ipynb #a22ec53f
+# %% ../../nbs/83_frames.ipynb #1721b05f
 def pandas_index(data: Any) -> Any:
     """The index of a pandas frame or series, and None for anything else."""
     return data.index if libraries.is_pandas_dataframe(data) or libraries.is_pandas_series(data) else None

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Schema', 'read_table', 'row_labels']
 
-# %% ../../nbs/80_tables.ipynb #41f33605
+# %% ../../nbs/80_tables.ipynb #5d70a202
 import datetime as dt
 import math
 import re
@@ -29,7 +29,7 @@ from treeweights_nb.inputs.frames import (
     pandas_index,
 )
 
-# %% ../../nbs/80_tables.ipynb #a74676a6
+# %% ../../nbs/80_tables.ipynb #9ee4c9da
 def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) -> np.ndarray:
     """A new matrix whose column j is `columns[j]` if given, and else the table's column `sources[j]`."""
     n_rows, n_columns = table.shape[0], len(sources)
@@ -45,12 +45,12 @@ def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) 
             matrix[start : start + band, target] = values[start : start + band]
     return matrix
 
-# %% ../../nbs/80_tables.ipynb #4992294d
+# %% ../../nbs/80_tables.ipynb #6b90c222
 def _where(names: tuple[str, ...] | None, position: int) -> str:
     """How an error refers to a column."""
     return f"Column {position} of X" if names is None else f"Column {names[position]!r}"
 
-# %% ../../nbs/80_tables.ipynb #939a6a78
+# %% ../../nbs/80_tables.ipynb #e993375e
 def _refuse_infinity(matrix: np.ndarray, names: tuple[str, ...] | None) -> None:
     """Raise if any value is infinite: no threshold lies halfway to it."""
     is_infinite = np.isinf(matrix)
@@ -61,12 +61,12 @@ def _refuse_infinity(matrix: np.ndarray, names: tuple[str, ...] | None) -> None:
             "Replace it with NaN (missing) or a finite number."
         )
 
-# %% ../../nbs/80_tables.ipynb #9cfe0c57
+# %% ../../nbs/80_tables.ipynb #4f5d9ea1
 def _code_rows(column: Column, code_of: dict) -> np.ndarray:
     """Each row's code, NaN for a value that is missing or not among the levels."""
     return column.spread([code_of.get(value) for value in column.values])
 
-# %% ../../nbs/80_tables.ipynb #45f48a2f
+# %% ../../nbs/80_tables.ipynb #95ad524f
 def _parse_numbers(column: Column) -> Column:
     """The column as numbers if all of its text spells numbers, and otherwise unchanged."""
     try:
@@ -78,34 +78,36 @@ def _parse_numbers(column: Column) -> Column:
         return column
     return Column("number", [number if number == number else None for number in numbers], column.codes)
 
-# %% ../../nbs/80_tables.ipynb #add47fc7
+# %% ../../nbs/80_tables.ipynb #2dd0f233
 def _open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_name: str) -> Table:
     """Open the rows to predict, settling which way a 1-D input lies."""
     table = open_table(X)
     if not table.is_flat:
         return table
     index = pandas_index(X)
-    is_named_row = index is not None and names is not None and names[0] in map(str, index[:10_000])
-    if n_features == 1 and not (is_named_row and table.names != names and index.dtype.kind == "O"):
-        return table._replace(names=None)
-    if not is_named_row and table.shape[0] != n_features:
+    if n_features == 1:
+        is_row = names is not None and index is not None and index.dtype.kind == "O" and names[0] in index
+        if not is_row:
+            return table._replace(names=None)
+    labels = None if index is None else column_names(index.tolist(), "X")
+    if labels is None and table.shape[0] != n_features:
         raise ValueError(
             f"X is 1-D with {table.shape[0]} values, but {model_name} is expecting {n_features} features as "
             f"input. Reshape your data to (rows, {n_features})."
         )
-    row = open_table(as_array(X, "X")[None, :])
-    return row if index is None else row._replace(names=column_names(index.tolist(), "X"))
+    return open_table(as_array(X, "X")[None, :])._replace(names=labels, library=table.library)
 
-# %% ../../nbs/80_tables.ipynb #2411e032
+# %% ../../nbs/80_tables.ipynb #f0db70f8
 def _align(table: Table, names: tuple[str, ...] | None, n_features: int, model_name: str) -> list[int]:
     """The position in `table` of each training column."""
-    if table.names is not None and table.names != names:
-        position = {name: j for j, name in enumerate(table.names)}
-        wanted = names or [str(j) for j in range(n_features)]  # pandas' default labels can be shuffled too
+    if table.names != names and (table.names is not None or table.library == "pandas"):
+        # pandas' default labels can be shuffled too, on either side.
+        position = {name: j for j, name in enumerate(table.names or map(str, range(table.shape[1])))}
+        wanted = names or [str(j) for j in range(n_features)]
         missing = [name for name in wanted if name not in position]
         if not missing:
             return [position[name] for name in wanted]
-        if names is not None:
+        if names is not None and table.names is not None:
             unknown = sorted(set(position) - set(names))
             raise ValueError(
                 f"X lacks {len(missing)} of the columns that {model_name} was fitted on: {missing[:10]}."
@@ -117,7 +119,7 @@ def _align(table: Table, names: tuple[str, ...] | None, n_features: int, model_n
         )
     return list(range(n_features))
 
-# %% ../../nbs/80_tables.ipynb #defa32e0
+# %% ../../nbs/80_tables.ipynb #67aeee3d
 def _decode_column(encoded: np.ndarray, kind: str, levels: tuple | None) -> np.ndarray:
     """The user's values for one encoded column; None, NaN or NaT where missing."""
     if levels is not None:
@@ -127,17 +129,18 @@ def _decode_column(encoded: np.ndarray, kind: str, levels: tuple | None) -> np.n
         encoded = np.array([*levels, None], dtype=object)[np.where(is_known, encoded, -1).astype(np.intp)]
     if kind in ("text", "number", "empty"):
         return encoded.copy()
-    return from_seconds(encoded.astype(np.float64), kind)
+    times = from_seconds(encoded.astype(np.float64), kind)
+    if kind == "instant":  # NumPy's dates have no zone
+        return np.array([time and time.replace(tzinfo=dt.UTC) for time in times.tolist()], dtype=object)
+    return times
 
-# %% ../../nbs/80_tables.ipynb #103366d3
-def _build_frame(columns: dict[Any, np.ndarray], kinds: tuple[str, ...], library: Any) -> Any:
-    """A frame of the named library; it infers the type of a column of objects from a list."""
+# %% ../../nbs/80_tables.ipynb #cf766a71
+def _build_frame(columns: dict[str, np.ndarray], library: Any) -> Any:
+    """A frame of the named library, which infers the type of a column of objects from a list."""
     data = {name: values.tolist() if values.dtype == object else values for name, values in columns.items()}
-    frame = nw.from_dict(data, backend=library)
-    zoned = [frame[name].dt.replace_time_zone("UTC") for name, kind in zip(data, kinds) if kind == "instant"]
-    return (frame.with_columns(zoned) if zoned else frame).to_native()
+    return nw.from_dict(data, backend=library).to_native()
 
-# %% ../../nbs/80_tables.ipynb #1ed1c243
+# %% ../../nbs/80_tables.ipynb #1710a992
 def _are_levels(levels: Any, kind: str) -> bool:
     """Whether `levels`, read from JSON, could belong to a column of this kind."""
     if levels is None:
@@ -151,7 +154,7 @@ def _are_levels(levels: Any, kind: str) -> bool:
         and all(low < high for low, high in zip(levels, levels[1:]))
     )
 
-# %% ../../nbs/80_tables.ipynb #4d5fd993
+# %% ../../nbs/80_tables.ipynb #0f9951ea
 def _schema_fault(data: Any) -> str | None:
     """What is wrong with a schema read from JSON, if anything."""
     if not isinstance(data, dict) or set(data) != {"names", "kinds", "levels", "frame_library"}:
@@ -168,7 +171,7 @@ def _schema_fault(data: Any) -> str | None:
         return "frame_library must be pandas, polars, pyarrow or null"
     return None
 
-# %% ../../nbs/80_tables.ipynb #955f5a04
+# %% ../../nbs/80_tables.ipynb #81cd312a
 @dataclass(frozen=True)
 class Schema:
     """What a model remembers of its training columns. `read_table` makes one.
@@ -259,7 +262,7 @@ class Schema:
         if levels is not None:
             value = levels[int(value)]
         if kind in ("text", "number", "empty") or math.isinf(value):
-            return str(value) if levels else f"{value:.{max(6, min(17, len(f'{abs(value):.0f}') + 1))}g}"
+            return str(value) if levels else f"{value:.{12 if 1e5 <= abs(value) < 1e12 else 6}g}"
         moment = from_seconds(np.array([value], dtype=np.float64), kind).item()
         if isinstance(moment, dt.timedelta) and value < 0:
             return f"-{-moment}"
@@ -281,7 +284,7 @@ class Schema:
         columns = list(map(_decode_column, matrix.T, self.kinds, self.levels))
         if library is None:
             return np.stack([column.astype(object) for column in columns], axis=1)
-        frame = _build_frame(dict(zip(self.labels, columns)), self.kinds, library)
+        frame = _build_frame(dict(zip(self.labels, columns)), library)
         if library == "pandas":
             if self.names is None:
                 frame.columns = range(self.n_features)
@@ -307,7 +310,7 @@ class Schema:
         levels = tuple(None if levels is None else tuple(levels) for levels in data["levels"])
         return cls(len(levels), names, tuple(data["kinds"]), levels, data["frame_library"])
 
-# %% ../../nbs/80_tables.ipynb #30c1f502
+# %% ../../nbs/80_tables.ipynb #ea19b965
 def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
     """The columns that `categorical_features` names, counts or masks."""
     if categorical_features is None or (
@@ -332,14 +335,16 @@ def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
         raise ValueError(f"categorical_features lists {unknown[:10]}, which are not columns of X.")
     return {position[entry] for entry in entries}
 
-# %% ../../nbs/80_tables.ipynb #4db9eaab
-_NUMBER = re.compile(r"\s*[(+\-−$€£\s]*(\d[\d.,'’\s]*|[.,]\d+)([eE][+-]?\d+)?[-%$€£)\s]*")
+# %% ../../nbs/80_tables.ipynb #eb43ec49
+_NUMBER = re.compile(
+    r"[(+\-−$€£\s]*((\d{1,3}([.,'’\s]\d{2,3})*[.,'’\s]\d{3}|\d+)([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?[-%$€£)\s]*"
+)
 _GAP = re.compile(
     r"[\s?.\-–—]*|\s*(#?n/?a|nan|null|none|nil|missing|unknown|[+-]?inf|#\S+[!?])\s*", re.IGNORECASE
 )
 _DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]+\d\d?:\d\d.*)?\s*")
 
-# %% ../../nbs/80_tables.ipynb #ecc5b429
+# %% ../../nbs/80_tables.ipynb #d8819157
 def _check_text(levels: tuple[str, ...], where: str) -> None:
     """Refuse measurements that arrived as text, and warn of dates that did."""
     if all(map(_GAP.fullmatch, levels)) or all(map(str.isdecimal, levels)):
@@ -358,7 +363,7 @@ def _check_text(levels: tuple[str, ...], where: str) -> None:
             f"its missing-value markers and decimal mark), {remedy}"
         )
 
-# %% ../../nbs/80_tables.ipynb #598eeb8e
+# %% ../../nbs/80_tables.ipynb #bd6f709e
 def _learn_column(
     table: Table, j: int, is_declared: bool, trust_dtype: bool
 ) -> tuple[str, tuple | None, np.ndarray]:
@@ -380,7 +385,7 @@ def _learn_column(
         _check_text(levels, where)
     return column.kind, levels, _code_rows(column, dict(zip(levels, range(len(levels)))))
 
-# %% ../../nbs/80_tables.ipynb #f1f5a744
+# %% ../../nbs/80_tables.ipynb #b48b3ab1
 def _check_large_values(matrix: np.ndarray, table: Table) -> None:
     """Refuse infinities, and distinct integers that share a float."""
     if not (
@@ -401,7 +406,7 @@ def _check_large_values(matrix: np.ndarray, table: Table) -> None:
                     f"{high}. Subtract an offset, convert it to float, or list it in categorical_features."
                 )
 
-# %% ../../nbs/80_tables.ipynb #eedede65
+# %% ../../nbs/80_tables.ipynb #ca925791
 def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.ndarray]:
     """Learn the schema of a training table, and encode the table.
 
@@ -441,7 +446,7 @@ def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.n
             kinds[j] = "empty"
     return Schema(n_columns, table.names, tuple(kinds), tuple(levels), table.library), matrix
 
-# %% ../../nbs/80_tables.ipynb #a532b363
+# %% ../../nbs/80_tables.ipynb #eb9aa84f
 def row_labels(X: Any) -> np.ndarray | None:
     """A copy of the labels in a pandas index; None for other inputs and for pandas' default 0, 1, 2, ..."""
     index = pandas_index(X)
