@@ -6,19 +6,19 @@
 __all__ = ['NODE', 'MISSING_RIGHT', 'IS_SET', 'FLAG_BITS', 'SET_SLACK', 'write_set', 'in_set', 'goes_right', 'midpoint', 'Trees',
            'unfilled_tree', 'concatenate']
 
-# %% ../../nbs/20_layout.ipynb #f47ba963
+# %% ../../nbs/20_layout.ipynb #d3452940
 from typing import NamedTuple
 
 import numpy as np
 
 from ..jit import Array, helper, inline, unsigned
-from ..threads import in_parallel
+from ..threads import join
 
-# %% ../../nbs/20_layout.ipynb #ba625010
+# %% ../../nbs/20_layout.ipynb #e6393576
 NODE = np.dtype([("threshold", np.float64), ("jump", np.uint32), ("question", np.uint32)])
 MISSING_RIGHT, IS_SET, FLAG_BITS = 1, 2, 2
 
-# %% ../../nbs/20_layout.ipynb #db43435e
+# %% ../../nbs/20_layout.ipynb #2adadeff
 @helper
 def write_set(sets: Array, at: int, codes: Array, n_codes: int) -> int:
     "Store the ascending `codes[:n_codes]` at `sets[at]`, in at most `n_codes + SET_SLACK` words; return the end."
@@ -38,7 +38,7 @@ def write_set(sets: Array, at: int, codes: Array, n_codes: int) -> int:
 
 SET_SLACK = 9
 
-# %% ../../nbs/20_layout.ipynb #5e6a3150
+# %% ../../nbs/20_layout.ipynb #d9659e2d
 @inline
 def in_set(sets: Array, at: int, code: int) -> bool:
     "Whether the set at `sets[at]` holds `code`."
@@ -53,7 +53,7 @@ def in_set(sets: Array, at: int, code: int) -> bool:
         length -= half
     return sets[unsigned(low)] == code
 
-# %% ../../nbs/20_layout.ipynb #e4b60e48
+# %% ../../nbs/20_layout.ipynb #7470ecb5
 @inline
 def goes_right(x: float, threshold: float, question: int, sets: Array) -> bool:
     "The answer of a node to the value `x` of its column."
@@ -62,14 +62,14 @@ def goes_right(x: float, threshold: float, question: int, sets: Array) -> bool:
         return in_set(sets, np.int64(threshold), np.int64(x)) != missing_right  # type: ignore[arg-type]
     return (x > threshold) | ((x != x) & missing_right)
 
-# %% ../../nbs/20_layout.ipynb #1ded2d11
+# %% ../../nbs/20_layout.ipynb #0a4b2af8
 @inline
 def midpoint(below: float, above: float) -> float:
     "A threshold with `below <= threshold < above`."
     middle = below / 2 + above / 2
     return middle if below <= middle < above else below
 
-# %% ../../nbs/20_layout.ipynb #b75d160f
+# %% ../../nbs/20_layout.ipynb #ef37c84e
 class Trees(NamedTuple):
     "Trees laid end to end. A leaf's id is its position counted from its own root."
 
@@ -116,7 +116,7 @@ class Trees(NamedTuple):
             level, depth = np.concatenate([left, left + 1]), depth + 1
         return depth
 
-# %% ../../nbs/20_layout.ipynb #a7678825
+# %% ../../nbs/20_layout.ipynb #228460d0
 def unfilled_tree(nodes: Array, gain: Array, sets: Array) -> Trees:
     "One tree, made of copies of these arrays, with nobody in its leaves yet."
     nodes, nothing = nodes.view(np.uint8).copy().view(NODE), np.empty(0)
@@ -124,7 +124,7 @@ def unfilled_tree(nodes: Array, gain: Array, sets: Array) -> Trees:
         np.array([0, len(nodes)]), nodes, sets.copy(), gain.copy(), nothing, nothing, nothing, nothing
     )
 
-# %% ../../nbs/20_layout.ipynb #d2c92ccd
+# %% ../../nbs/20_layout.ipynb #77daaf11
 def concatenate(parts: list[Trees], n_threads: int = 1) -> Trees:
     "Lay `parts` end to end. The list is emptied, to free their memory on the way."
     if len(parts) == 1:
@@ -135,26 +135,10 @@ def concatenate(parts: list[Trees], n_threads: int = 1) -> Trees:
     joined = {}
     for name, target in (("roots", "nodes"), ("start", "members")):
         pieces[name] = [offsets[:-1] for offsets in pieces[name]] + [np.zeros(1, np.int64)]
-        joined[name] = _join(pieces.pop(name), n_threads, ends[target])
-    joined |= {name: _join(arrays, n_threads) for name, arrays in pieces.items()}
+        joined[name] = join(pieces.pop(name), n_threads, ends[target])
+    joined |= {name: join(arrays, n_threads) for name, arrays in pieces.items()}
     if len(joined["sets"]):
         for low, high, shift in zip(ends["nodes"], ends["nodes"][1:], ends["sets"]):
             nodes = joined["nodes"][low:high]
             nodes["threshold"][nodes["question"] & IS_SET > 0] += shift
     return Trees(**joined)
-
-# %% ../../nbs/20_layout.ipynb #4a596fcb
-def _join(arrays: list, n_threads: int, shifts: Array | None = None) -> Array:
-    "`np.concatenate` on threads, adding one of `shifts` to each array and dropping it from the list."
-    ends = np.cumsum([0, *map(len, arrays)]).tolist()
-    joined = np.empty((ends[-1], *arrays[0].shape[1:]), arrays[0].dtype)
-
-    def copy(i: int) -> None:
-        target, source, arrays[i] = joined[ends[i] : ends[i + 1]], arrays[i], None
-        if shifts is None:
-            target.view(np.uint8)[:] = source.view(np.uint8)  # NumPy copies records field by field
-        else:
-            np.add(source, shifts[i], out=target)
-
-    in_parallel(copy, range(len(arrays)), n_threads if joined.nbytes > 2**22 else 1)
-    return joined
