@@ -94,7 +94,7 @@ def test_a_row_alone_equals_the_row_in_a_batch(container):
         assert_array_equal(schema.encode(pd.DataFrame(DATA).iloc[row, ::-1]), EXPECTED[[row]])
 
 
-WORDS = st.lists(st.none() | st.text("abÉ ", max_size=3).map("w".__add__), min_size=1, max_size=12)
+WORDS = st.lists(st.none() | st.text("abÉ_", max_size=3).map("w".__add__), min_size=1, max_size=12)
 CONTAINERS = st.sampled_from(list(FRAMES))
 
 
@@ -305,6 +305,20 @@ def test_labels_that_look_like_numbers_or_dates():
         assert read_table(labels)[0].n_levels.tolist() == [len(labels)]
     with pytest.warns(UserWarning, match="dates as text"):
         assert read_table(["2024-01-02", "2024-01-01"])[1].tolist() == [[1], [0]]
+    with pytest.warns(UserWarning, match="dates as text"):
+        read_table(["31 Jan 2024", "March 1, 2024"])
+
+
+@pytest.mark.parametrize("cells", [["1.5", "2.5", "3", "<1"], [str(number) for number in range(30)]])
+def test_text_that_is_mostly_numbers_warns(cells):
+    with pytest.warns(UserWarning, match="mostly numbers"):
+        assert read_table(cells)[0].n_levels.tolist() == [len(cells)]
+
+
+def test_text_that_reads_the_same_is_one_category():
+    schema, matrix = read_table(["Élm St", " E\u0301lm\xa0St ", "", "élm St"])
+    assert_array_equal(matrix[:, 0], [0, 0, NAN, 1])
+    assert_array_equal(schema.encode(["Élm  St\t", " "])[:, 0], [0, NAN])
 
 
 def test_describe():

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['Schema', 'read_table', 'row_labels']
 
-# %% ../../nbs/80_tables.ipynb #5d70a202
+# %% ../../nbs/80_tables.ipynb #2d118963
 import datetime as dt
 import math
 import re
+import unicodedata
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,7 +30,7 @@ from treeweights_nb.inputs.frames import (
     pandas_index,
 )
 
-# %% ../../nbs/80_tables.ipynb #9ee4c9da
+# %% ../../nbs/80_tables.ipynb #92aa6ee5
 def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) -> np.ndarray:
     """A new matrix whose column j is `columns[j]` if given, and else the table's column `sources[j]`."""
     n_rows, n_columns = table.shape[0], len(sources)
@@ -45,12 +46,12 @@ def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) 
             matrix[start : start + band, target] = values[start : start + band]
     return matrix
 
-# %% ../../nbs/80_tables.ipynb #6b90c222
+# %% ../../nbs/80_tables.ipynb #1afdc546
 def _where(names: tuple[str, ...] | None, position: int) -> str:
     """How an error refers to a column."""
     return f"Column {position} of X" if names is None else f"Column {names[position]!r}"
 
-# %% ../../nbs/80_tables.ipynb #e993375e
+# %% ../../nbs/80_tables.ipynb #68a6c1ae
 def _refuse_infinity(matrix: np.ndarray, names: tuple[str, ...] | None) -> None:
     """Raise if any value is infinite: no threshold lies halfway to it."""
     is_infinite = np.isinf(matrix)
@@ -61,12 +62,20 @@ def _refuse_infinity(matrix: np.ndarray, names: tuple[str, ...] | None) -> None:
             "Replace it with NaN (missing) or a finite number."
         )
 
-# %% ../../nbs/80_tables.ipynb #4f5d9ea1
+# %% ../../nbs/80_tables.ipynb #051a2ff1
+def _tidy(column: Column) -> Column:
+    """The column with its text in one Unicode form and its spacing made plain."""
+    if column.kind != "text":
+        return column
+    tidied = [" ".join(unicodedata.normalize("NFC", text or "").split()) or None for text in column.values]
+    return column._replace(values=tidied, kind="text" if any(tidied) else "empty")
+
+# %% ../../nbs/80_tables.ipynb #38dd3673
 def _code_rows(column: Column, code_of: dict) -> np.ndarray:
     """Each row's code, NaN for a value that is missing or not among the levels."""
     return column.spread([code_of.get(value) for value in column.values])
 
-# %% ../../nbs/80_tables.ipynb #95ad524f
+# %% ../../nbs/80_tables.ipynb #be0669c2
 def _parse_numbers(column: Column) -> Column:
     """The column as numbers if all of its text spells numbers, and otherwise unchanged."""
     try:
@@ -78,7 +87,7 @@ def _parse_numbers(column: Column) -> Column:
         return column
     return Column("number", [number if number == number else None for number in numbers], column.codes)
 
-# %% ../../nbs/80_tables.ipynb #2dd0f233
+# %% ../../nbs/80_tables.ipynb #2fb2645d
 def _open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_name: str) -> Table:
     """Open the rows to predict, settling which way a 1-D input lies."""
     table = open_table(X)
@@ -97,7 +106,7 @@ def _open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_nam
         )
     return open_table(as_array(X, "X")[None, :])._replace(names=labels, library=table.library)
 
-# %% ../../nbs/80_tables.ipynb #f0db70f8
+# %% ../../nbs/80_tables.ipynb #b5cad971
 def _align(table: Table, names: tuple[str, ...] | None, n_features: int, model_name: str) -> list[int]:
     """The position in `table` of each training column."""
     if table.names != names and (table.names is not None or table.library == "pandas"):
@@ -119,7 +128,7 @@ def _align(table: Table, names: tuple[str, ...] | None, n_features: int, model_n
         )
     return list(range(n_features))
 
-# %% ../../nbs/80_tables.ipynb #67aeee3d
+# %% ../../nbs/80_tables.ipynb #4a412778
 def _decode_column(encoded: np.ndarray, kind: str, levels: tuple | None) -> np.ndarray:
     """The user's values for one encoded column; None, NaN or NaT where missing."""
     if levels is not None:
@@ -134,13 +143,13 @@ def _decode_column(encoded: np.ndarray, kind: str, levels: tuple | None) -> np.n
         return np.array([time and time.replace(tzinfo=dt.UTC) for time in times.tolist()], dtype=object)
     return times
 
-# %% ../../nbs/80_tables.ipynb #cf766a71
+# %% ../../nbs/80_tables.ipynb #f3f2d4bf
 def _build_frame(columns: dict[str, np.ndarray], library: Any) -> Any:
     """A frame of the named library, which infers the type of a column of objects from a list."""
     data = {name: values.tolist() if values.dtype == object else values for name, values in columns.items()}
     return nw.from_dict(data, backend=library).to_native()
 
-# %% ../../nbs/80_tables.ipynb #1710a992
+# %% ../../nbs/80_tables.ipynb #7ecf986f
 def _are_levels(levels: Any, kind: str) -> bool:
     """Whether `levels`, read from JSON, could belong to a column of this kind."""
     if levels is None:
@@ -154,7 +163,7 @@ def _are_levels(levels: Any, kind: str) -> bool:
         and all(low < high for low, high in zip(levels, levels[1:]))
     )
 
-# %% ../../nbs/80_tables.ipynb #0f9951ea
+# %% ../../nbs/80_tables.ipynb #142edd6c
 def _schema_fault(data: Any) -> str | None:
     """What is wrong with a schema read from JSON, if anything."""
     if not isinstance(data, dict) or set(data) != {"names", "kinds", "levels", "frame_library"}:
@@ -171,7 +180,7 @@ def _schema_fault(data: Any) -> str | None:
         return "frame_library must be pandas, polars, pyarrow or null"
     return None
 
-# %% ../../nbs/80_tables.ipynb #81cd312a
+# %% ../../nbs/80_tables.ipynb #624ff175
 @dataclass(frozen=True)
 class Schema:
     """What a model remembers of its training columns. `read_table` makes one.
@@ -245,6 +254,7 @@ class Schema:
         column = read_column(table.column(source), where, by_value=j in self._code_of)
         if table.is_all_text and kind != "text":
             column = _parse_numbers(column)
+        column = _tidy(column)
         if column.kind == kind or (kind, column.kind) == ("empty", "number"):
             return _code_rows(column, self._code_of[j]) if j in self._code_of else column.floats()
         if "empty" in (kind, column.kind):
@@ -310,7 +320,7 @@ class Schema:
         levels = tuple(None if levels is None else tuple(levels) for levels in data["levels"])
         return cls(len(levels), names, tuple(data["kinds"]), levels, data["frame_library"])
 
-# %% ../../nbs/80_tables.ipynb #ea19b965
+# %% ../../nbs/80_tables.ipynb #165d5ba8
 def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
     """The columns that `categorical_features` names, counts or masks."""
     if categorical_features is None or (
@@ -335,35 +345,46 @@ def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
         raise ValueError(f"categorical_features lists {unknown[:10]}, which are not columns of X.")
     return {position[entry] for entry in entries}
 
-# %% ../../nbs/80_tables.ipynb #eb43ec49
+# %% ../../nbs/80_tables.ipynb #0dd58231
 _NUMBER = re.compile(
     r"[(+\-−$€£\s]*((\d{1,3}([.,'’\s]\d{2,3})*[.,'’\s]\d{3}|\d+)([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?[-%$€£)\s]*"
 )
 _GAP = re.compile(
     r"[\s?.\-–—]*|\s*(#?n/?a|nan|null|none|nil|missing|unknown|[+-]?inf|#\S+[!?])\s*", re.IGNORECASE
 )
-_DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]+\d\d?:\d\d.*)?\s*")
+_DATE = re.compile(
+    r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}"
+    r"|(\d\d?[- ][A-Z][a-z]{2,8}|[A-Z][a-z]{2,8} \d\d?,)[- ]\d{4})([T ]+\d\d?:\d\d.*)?\s*"
+)
 
-# %% ../../nbs/80_tables.ipynb #d8819157
-def _check_text(levels: tuple[str, ...], where: str) -> None:
-    """Refuse measurements that arrived as text, and warn of dates that did."""
-    if all(map(_GAP.fullmatch, levels)) or all(map(str.isdecimal, levels)):
-        return
+# %% ../../nbs/80_tables.ipynb #23d7687d
+def _check_text(values: list[str | None], where: str) -> None:
+    """Refuse measurements that arrived as text, and warn of text that may have been meant otherwise."""
+    sample = sorted(text for text in values if text is not None)
+    sample = sample[:: 1 + len(sample) // 1000]
+    gaps = [text for text in sample if _GAP.fullmatch(text)]
+    filled = [unicodedata.normalize("NFKC", text) for text in sample if text not in gaps]
+    words = [text for text in filled if not _NUMBER.fullmatch(text)]
+    decorated = [text for text in filled if _NUMBER.fullmatch(text) and not text.isdecimal()]
     remedy = "or list it in categorical_features if these are labels."
-    if all(_DATE.fullmatch(text) or _GAP.fullmatch(text) for text in levels):
-        warnings.warn(
-            f"{where} holds dates as text, such as {levels[len(levels) // 2]!r}, so they count as unordered "
-            f"categories. Convert it to dates, {remedy}",
-            stacklevel=2,
-        )
-    elif all(_NUMBER.fullmatch(text) or _GAP.fullmatch(text) for text in levels):
-        odd = sorted(levels, key=lambda text: (not _GAP.fullmatch(text), text.isdecimal()))[:3]
+    if filled and not words and (gaps or decorated):
         raise ValueError(
-            f"{where} holds numbers as text, among them {odd}. Convert it to numbers (tell your file reader "
-            f"its missing-value markers and decimal mark), {remedy}"
+            f"{where} holds numbers as text, among them {sorted(gaps + decorated)[:3]}. Convert it to "
+            f"numbers (tell your file reader its missing-value markers and decimal mark), {remedy}"
         )
+    if filled and all(map(_DATE.fullmatch, filled)):
+        content, example = "dates", filled[0]
+    elif len(words) <= len(filled) / 4 and (decorated or len(filled) > 20):
+        content, example = "mostly numbers", (words or filled)[0]
+    else:
+        return
+    warnings.warn(
+        f"{where} holds {content} as text, such as {example!r}, so they count as unordered categories. "
+        f"Convert it, {remedy}",
+        stacklevel=4,
+    )
 
-# %% ../../nbs/80_tables.ipynb #bd6f709e
+# %% ../../nbs/80_tables.ipynb #a8053908
 def _learn_column(
     table: Table, j: int, is_declared: bool, trust_dtype: bool
 ) -> tuple[str, tuple | None, np.ndarray]:
@@ -374,6 +395,9 @@ def _learn_column(
         column = _parse_numbers(column)
     if not (column.kind == "text" or is_declared or (trust_dtype and column.is_categorical)):
         return column.kind, None, column.floats()
+    if column.kind == "text" and not (is_declared or column.is_categorical):
+        _check_text(column.values, where)
+    column = _tidy(column)
     occurs = np.zeros(len(column.values) + 1, dtype=bool)
     occurs[column.codes] = True
     levels = tuple(sorted({value for value, used in zip(column.values, occurs.tolist()) if used} - {None}))
@@ -381,11 +405,9 @@ def _learn_column(
         return "empty", None, np.full(table.shape[0], np.nan)
     if column.kind != "text" and (math.isinf(levels[0]) or math.isinf(levels[-1])):
         return column.kind, None, column.floats()  # refused with every other infinity
-    if column.kind == "text" and not (is_declared or column.is_categorical):
-        _check_text(levels, where)
     return column.kind, levels, _code_rows(column, dict(zip(levels, range(len(levels)))))
 
-# %% ../../nbs/80_tables.ipynb #b48b3ab1
+# %% ../../nbs/80_tables.ipynb #93c673f4
 def _check_large_values(matrix: np.ndarray, table: Table) -> None:
     """Refuse infinities, and distinct integers that share a float."""
     if not (
@@ -406,7 +428,7 @@ def _check_large_values(matrix: np.ndarray, table: Table) -> None:
                     f"{high}. Subtract an offset, convert it to float, or list it in categorical_features."
                 )
 
-# %% ../../nbs/80_tables.ipynb #ca925791
+# %% ../../nbs/80_tables.ipynb #20b3f361
 def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.ndarray]:
     """Learn the schema of a training table, and encode the table.
 
@@ -414,7 +436,8 @@ def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.n
     ----------
     X : array, list, series or frame of shape (n, d), or (n,) for one feature
     categorical_features : "auto", None, or a list of names, positions or booleans
-        Text is always categorical. A list adds the columns it gives. Numbers or dates in a categorical
+        Text is always categorical, and is compared without surrounding spaces.
+        A list adds the columns it gives. Numbers or dates in a categorical
         dtype are categorical too, except under None.
 
     Returns
@@ -446,7 +469,7 @@ def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.n
             kinds[j] = "empty"
     return Schema(n_columns, table.names, tuple(kinds), tuple(levels), table.library), matrix
 
-# %% ../../nbs/80_tables.ipynb #eb9aa84f
+# %% ../../nbs/80_tables.ipynb #405e323b
 def row_labels(X: Any) -> np.ndarray | None:
     """A copy of the labels in a pandas index; None for other inputs and for pandas' default 0, 1, 2, ..."""
     index = pandas_index(X)
