@@ -139,6 +139,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                  'treeweights_nb/inputs/tables.py'),
                                               'treeweights_nb.inputs.tables._schema_fault': ( 'tables.html#_schema_fault',
                                                                                               'treeweights_nb/inputs/tables.py'),
+                                              'treeweights_nb.inputs.tables._tidy': ( 'tables.html#_tidy',
+                                                                                      'treeweights_nb/inputs/tables.py'),
                                               'treeweights_nb.inputs.tables._where': ( 'tables.html#_where',
                                                                                        'treeweights_nb/inputs/tables.py'),
                                               'treeweights_nb.inputs.tables.read_table': ( 'tables.html#read_table',

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Schema', 'read_table', 'row_labels']
 
-# %% ../../nbs/80_tables.ipynb #2d118963
+# %% ../../nbs/80_tables.ipynb #ed8dee72
 import datetime as dt
 import math
 import re
@@ -30,7 +30,7 @@ from treeweights_nb.inputs.frames import (
     pandas_index,
 )
 
-# %% ../../nbs/80_tables.ipynb #92aa6ee5
+# %% ../../nbs/80_tables.ipynb #fe157f45
 def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) -> np.ndarray:
     """A new matrix whose column j is `columns[j]` if given, and else the table's column `sources[j]`."""
     n_rows, n_columns = table.shape[0], len(sources)
@@ -46,12 +46,12 @@ def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) 
             matrix[start : start + band, target] = values[start : start + band]
     return matrix
 
-# %% ../../nbs/80_tables.ipynb #1afdc546
+# %% ../../nbs/80_tables.ipynb #16b5a02e
 def _where(names: tuple[str, ...] | None, position: int) -> str:
     """How an error refers to a column."""
     return f"Column {position} of X" if names is None else f"Column {names[position]!r}"
 
-# %% ../../nbs/80_tables.ipynb #68a6c1ae
+# %% ../../nbs/80_tables.ipynb #b410ba4f
 def _refuse_infinity(matrix: np.ndarray, names: tuple[str, ...] | None) -> None:
     """Raise if any value is infinite: no threshold lies halfway to it."""
     is_infinite = np.isinf(matrix)
@@ -62,7 +62,7 @@ def _refuse_infinity(matrix: np.ndarray, names: tuple[str, ...] | None) -> None:
             "Replace it with NaN (missing) or a finite number."
         )
 
-# %% ../../nbs/80_tables.ipynb #051a2ff1
+# %% ../../nbs/80_tables.ipynb #e662faba
 def _tidy(column: Column) -> Column:
     """The column with its text in one Unicode form and its spacing made plain."""
     if column.kind != "text":
@@ -70,12 +70,12 @@ def _tidy(column: Column) -> Column:
     tidied = [" ".join(unicodedata.normalize("NFC", text or "").split()) or None for text in column.values]
     return column._replace(values=tidied, kind="text" if any(tidied) else "empty")
 
-# %% ../../nbs/80_tables.ipynb #38dd3673
+# %% ../../nbs/80_tables.ipynb #caac650a
 def _code_rows(column: Column, code_of: dict) -> np.ndarray:
     """Each row's code, NaN for a value that is missing or not among the levels."""
     return column.spread([code_of.get(value) for value in column.values])
 
-# %% ../../nbs/80_tables.ipynb #be0669c2
+# %% ../../nbs/80_tables.ipynb #6daf3dd0
 def _parse_numbers(column: Column) -> Column:
     """The column as numbers if all of its text spells numbers, and otherwise unchanged."""
     try:
@@ -87,7 +87,7 @@ def _parse_numbers(column: Column) -> Column:
         return column
     return Column("number", [number if number == number else None for number in numbers], column.codes)
 
-# %% ../../nbs/80_tables.ipynb #2fb2645d
+# %% ../../nbs/80_tables.ipynb #05dd77ad
 def _open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_name: str) -> Table:
     """Open the rows to predict, settling which way a 1-D input lies."""
     table = open_table(X)
@@ -106,7 +106,7 @@ def _open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_nam
         )
     return open_table(as_array(X, "X")[None, :])._replace(names=labels, library=table.library)
 
-# %% ../../nbs/80_tables.ipynb #b5cad971
+# %% ../../nbs/80_tables.ipynb #dba8cc09
 def _align(table: Table, names: tuple[str, ...] | None, n_features: int, model_name: str) -> list[int]:
     """The position in `table` of each training column."""
     if table.names != names and (table.names is not None or table.library == "pandas"):
@@ -128,7 +128,7 @@ def _align(table: Table, names: tuple[str, ...] | None, n_features: int, model_n
         )
     return list(range(n_features))
 
-# %% ../../nbs/80_tables.ipynb #4a412778
+# %% ../../nbs/80_tables.ipynb #dd708e0a
 def _decode_column(encoded: np.ndarray, kind: str, levels: tuple | None) -> np.ndarray:
     """The user's values for one encoded column; None, NaN or NaT where missing."""
     if levels is not None:
@@ -143,13 +143,13 @@ def _decode_column(encoded: np.ndarray, kind: str, levels: tuple | None) -> np.n
         return np.array([time and time.replace(tzinfo=dt.UTC) for time in times.tolist()], dtype=object)
     return times
 
-# %% ../../nbs/80_tables.ipynb #f3f2d4bf
+# %% ../../nbs/80_tables.ipynb #8307b8b7
 def _build_frame(columns: dict[str, np.ndarray], library: Any) -> Any:
     """A frame of the named library, which infers the type of a column of objects from a list."""
     data = {name: values.tolist() if values.dtype == object else values for name, values in columns.items()}
     return nw.from_dict(data, backend=library).to_native()
 
-# %% ../../nbs/80_tables.ipynb #7ecf986f
+# %% ../../nbs/80_tables.ipynb #e2e4678b
 def _are_levels(levels: Any, kind: str) -> bool:
     """Whether `levels`, read from JSON, could belong to a column of this kind."""
     if levels is None:
@@ -163,7 +163,7 @@ def _are_levels(levels: Any, kind: str) -> bool:
         and all(low < high for low, high in zip(levels, levels[1:]))
     )
 
-# %% ../../nbs/80_tables.ipynb #142edd6c
+# %% ../../nbs/80_tables.ipynb #a3922174
 def _schema_fault(data: Any) -> str | None:
     """What is wrong with a schema read from JSON, if anything."""
     if not isinstance(data, dict) or set(data) != {"names", "kinds", "levels", "frame_library"}:
@@ -180,7 +180,7 @@ def _schema_fault(data: Any) -> str | None:
         return "frame_library must be pandas, polars, pyarrow or null"
     return None
 
-# %% ../../nbs/80_tables.ipynb #624ff175
+# %% ../../nbs/80_tables.ipynb #81f37a98
 @dataclass(frozen=True)
 class Schema:
     """What a model remembers of its training columns. `read_table` makes one.
@@ -320,7 +320,7 @@ class Schema:
         levels = tuple(None if levels is None else tuple(levels) for levels in data["levels"])
         return cls(len(levels), names, tuple(data["kinds"]), levels, data["frame_library"])
 
-# %% ../../nbs/80_tables.ipynb #165d5ba8
+# %% ../../nbs/80_tables.ipynb #575ea92b
 def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
     """The columns that `categorical_features` names, counts or masks."""
     if categorical_features is None or (
@@ -345,7 +345,7 @@ def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
         raise ValueError(f"categorical_features lists {unknown[:10]}, which are not columns of X.")
     return {position[entry] for entry in entries}
 
-# %% ../../nbs/80_tables.ipynb #0dd58231
+# %% ../../nbs/80_tables.ipynb #e8be0ebb
 _NUMBER = re.compile(
     r"[(+\-−$€£\s]*((\d{1,3}([.,'’\s]\d{2,3})*[.,'’\s]\d{3}|\d+)([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?[-%$€£)\s]*"
 )
@@ -357,7 +357,7 @@ _DATE = re.compile(
     r"|(\d\d?[- ][A-Z][a-z]{2,8}|[A-Z][a-z]{2,8} \d\d?,)[- ]\d{4})([T ]+\d\d?:\d\d.*)?\s*"
 )
 
-# %% ../../nbs/80_tables.ipynb #23d7687d
+# %% ../../nbs/80_tables.ipynb #3f4cc754
 def _check_text(values: list[str | None], where: str) -> None:
     """Refuse measurements that arrived as text, and warn of text that may have been meant otherwise."""
     sample = sorted(text for text in values if text is not None)
@@ -384,7 +384,7 @@ def _check_text(values: list[str | None], where: str) -> None:
         stacklevel=4,
     )
 
-# %% ../../nbs/80_tables.ipynb #a8053908
+# %% ../../nbs/80_tables.ipynb #e6eff113
 def _learn_column(
     table: Table, j: int, is_declared: bool, trust_dtype: bool
 ) -> tuple[str, tuple | None, np.ndarray]:
@@ -407,7 +407,7 @@ def _learn_column(
         return column.kind, None, column.floats()  # refused with every other infinity
     return column.kind, levels, _code_rows(column, dict(zip(levels, range(len(levels)))))
 
-# %% ../../nbs/80_tables.ipynb #93c673f4
+# %% ../../nbs/80_tables.ipynb #8dd9cd82
 def _check_large_values(matrix: np.ndarray, table: Table) -> None:
     """Refuse infinities, and distinct integers that share a float."""
     if not (
@@ -428,7 +428,7 @@ def _check_large_values(matrix: np.ndarray, table: Table) -> None:
                     f"{high}. Subtract an offset, convert it to float, or list it in categorical_features."
                 )
 
-# %% ../../nbs/80_tables.ipynb #20b3f361
+# %% ../../nbs/80_tables.ipynb #b9829f71
 def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.ndarray]:
     """Learn the schema of a training table, and encode the table.
 
@@ -469,7 +469,7 @@ def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.n
             kinds[j] = "empty"
     return Schema(n_columns, table.names, tuple(kinds), tuple(levels), table.library), matrix
 
-# %% ../../nbs/80_tables.ipynb #405e323b
+# %% ../../nbs/80_tables.ipynb #31bf4826
 def row_labels(X: Any) -> np.ndarray | None:
     """A copy of the labels in a pandas index; None for other inputs and for pandas' default 0, 1, 2, ..."""
     index = pandas_index(X)
