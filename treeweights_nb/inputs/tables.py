@@ -5,12 +5,9 @@
 # %% auto #0
 __all__ = ['Schema', 'read_table', 'row_labels']
 
-# %% ../../nbs/80_tables.ipynb #ed8dee72
+# %% ../../nbs/80_tables.ipynb #fc654e43
 import datetime as dt
 import math
-import re
-import unicodedata
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -29,8 +26,9 @@ from treeweights_nb.inputs.frames import (
     open_table,
     pandas_index,
 )
+from .text import check_text, parse_numbers, tidy_text
 
-# %% ../../nbs/80_tables.ipynb #fe157f45
+# %% ../../nbs/80_tables.ipynb #96124a54
 def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) -> np.ndarray:
     """A new matrix whose column j is `columns[j]` if given, and else the table's column `sources[j]`."""
     n_rows, n_columns = table.shape[0], len(sources)
@@ -46,12 +44,12 @@ def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) 
             matrix[start : start + band, target] = values[start : start + band]
     return matrix
 
-# %% ../../nbs/80_tables.ipynb #16b5a02e
+# %% ../../nbs/80_tables.ipynb #1d59de41
 def _where(names: tuple[str, ...] | None, position: int) -> str:
     """How an error refers to a column."""
     return f"Column {position} of X" if names is None else f"Column {names[position]!r}"
 
-# %% ../../nbs/80_tables.ipynb #b410ba4f
+# %% ../../nbs/80_tables.ipynb #a277385c
 def _refuse_infinity(matrix: np.ndarray, names: tuple[str, ...] | None) -> None:
     """Raise if any value is infinite: no threshold lies halfway to it."""
     is_infinite = np.isinf(matrix)
@@ -62,32 +60,12 @@ def _refuse_infinity(matrix: np.ndarray, names: tuple[str, ...] | None) -> None:
             "Replace it with NaN (missing) or a finite number."
         )
 
-# %% ../../nbs/80_tables.ipynb #e662faba
-def _tidy(column: Column) -> Column:
-    """The column with its text in one Unicode form and its spacing made plain."""
-    if column.kind != "text":
-        return column
-    tidied = [" ".join(unicodedata.normalize("NFC", text or "").split()) or None for text in column.values]
-    return column._replace(values=tidied, kind="text" if any(tidied) else "empty")
-
-# %% ../../nbs/80_tables.ipynb #caac650a
+# %% ../../nbs/80_tables.ipynb #67d7dcd6
 def _code_rows(column: Column, code_of: dict) -> np.ndarray:
     """Each row's code, NaN for a value that is missing or not among the levels."""
     return column.spread([code_of.get(value) for value in column.values])
 
-# %% ../../nbs/80_tables.ipynb #6daf3dd0
-def _parse_numbers(column: Column) -> Column:
-    """The column as numbers if all of its text spells numbers, and otherwise unchanged."""
-    try:
-        numbers = [
-            int(text) if text.isdecimal() else float(text)
-            for text in (text or "nan" for text in column.values)
-        ]
-    except ValueError:
-        return column
-    return Column("number", [number if number == number else None for number in numbers], column.codes)
-
-# %% ../../nbs/80_tables.ipynb #05dd77ad
+# %% ../../nbs/80_tables.ipynb #4241a250
 def _open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_name: str) -> Table:
     """Open the rows to predict, settling which way a 1-D input lies."""
     table = open_table(X)
@@ -106,7 +84,7 @@ def _open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_nam
         )
     return open_table(as_array(X, "X")[None, :])._replace(names=labels, library=table.library)
 
-# %% ../../nbs/80_tables.ipynb #dba8cc09
+# %% ../../nbs/80_tables.ipynb #0df2fddd
 def _align(table: Table, names: tuple[str, ...] | None, n_features: int, model_name: str) -> list[int]:
     """The position in `table` of each training column."""
     if table.names != names and (table.names is not None or table.library == "pandas"):
@@ -128,7 +106,7 @@ def _align(table: Table, names: tuple[str, ...] | None, n_features: int, model_n
         )
     return list(range(n_features))
 
-# %% ../../nbs/80_tables.ipynb #dd708e0a
+# %% ../../nbs/80_tables.ipynb #3cc8cc32
 def _decode_column(encoded: np.ndarray, kind: str, levels: tuple | None) -> np.ndarray:
     """The user's values for one encoded column; None, NaN or NaT where missing."""
     if levels is not None:
@@ -143,13 +121,13 @@ def _decode_column(encoded: np.ndarray, kind: str, levels: tuple | None) -> np.n
         return np.array([time and time.replace(tzinfo=dt.UTC) for time in times.tolist()], dtype=object)
     return times
 
-# %% ../../nbs/80_tables.ipynb #8307b8b7
+# %% ../../nbs/80_tables.ipynb #1f066b8a
 def _build_frame(columns: dict[str, np.ndarray], library: Any) -> Any:
     """A frame of the named library, which infers the type of a column of objects from a list."""
     data = {name: values.tolist() if values.dtype == object else values for name, values in columns.items()}
     return nw.from_dict(data, backend=library).to_native()
 
-# %% ../../nbs/80_tables.ipynb #e2e4678b
+# %% ../../nbs/80_tables.ipynb #0530527b
 def _are_levels(levels: Any, kind: str) -> bool:
     """Whether `levels`, read from JSON, could belong to a column of this kind."""
     if levels is None:
@@ -163,7 +141,7 @@ def _are_levels(levels: Any, kind: str) -> bool:
         and all(low < high for low, high in zip(levels, levels[1:]))
     )
 
-# %% ../../nbs/80_tables.ipynb #a3922174
+# %% ../../nbs/80_tables.ipynb #c2b6c2c4
 def _schema_fault(data: Any) -> str | None:
     """What is wrong with a schema read from JSON, if anything."""
     if not isinstance(data, dict) or set(data) != {"names", "kinds", "levels", "frame_library"}:
@@ -180,7 +158,7 @@ def _schema_fault(data: Any) -> str | None:
         return "frame_library must be pandas, polars, pyarrow or null"
     return None
 
-# %% ../../nbs/80_tables.ipynb #81f37a98
+# %% ../../nbs/80_tables.ipynb #e4334436
 @dataclass(frozen=True)
 class Schema:
     """What a model remembers of its training columns. `read_table` makes one.
@@ -253,8 +231,8 @@ class Schema:
         where, kind = _where(self.names, j), self.kinds[j]
         column = read_column(table.column(source), where, by_value=j in self._code_of)
         if table.is_all_text and kind != "text":
-            column = _parse_numbers(column)
-        column = _tidy(column)
+            column = parse_numbers(column)
+        column = tidy_text(column)
         if column.kind == kind or (kind, column.kind) == ("empty", "number"):
             return _code_rows(column, self._code_of[j]) if j in self._code_of else column.floats()
         if "empty" in (kind, column.kind):
@@ -320,7 +298,7 @@ class Schema:
         levels = tuple(None if levels is None else tuple(levels) for levels in data["levels"])
         return cls(len(levels), names, tuple(data["kinds"]), levels, data["frame_library"])
 
-# %% ../../nbs/80_tables.ipynb #575ea92b
+# %% ../../nbs/80_tables.ipynb #e1215999
 def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
     """The columns that `categorical_features` names, counts or masks."""
     if categorical_features is None or (
@@ -345,46 +323,7 @@ def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
         raise ValueError(f"categorical_features lists {unknown[:10]}, which are not columns of X.")
     return {position[entry] for entry in entries}
 
-# %% ../../nbs/80_tables.ipynb #e8be0ebb
-_NUMBER = re.compile(
-    r"[(+\-−$€£\s]*((\d{1,3}([.,'’\s]\d{2,3})*[.,'’\s]\d{3}|\d+)([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?[-%$€£)\s]*"
-)
-_GAP = re.compile(
-    r"[\s?.\-–—]*|\s*(#?n/?a|nan|null|none|nil|missing|unknown|[+-]?inf|#\S+[!?])\s*", re.IGNORECASE
-)
-_DATE = re.compile(
-    r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}"
-    r"|(\d\d?[- ][A-Z][a-z]{2,8}|[A-Z][a-z]{2,8} \d\d?,)[- ]\d{4})([T ]+\d\d?:\d\d.*)?\s*"
-)
-
-# %% ../../nbs/80_tables.ipynb #3f4cc754
-def _check_text(values: list[str | None], where: str) -> None:
-    """Refuse measurements that arrived as text, and warn of text that may have been meant otherwise."""
-    sample = sorted(text for text in values if text is not None)
-    sample = sample[:: 1 + len(sample) // 1000]
-    gaps = [text for text in sample if _GAP.fullmatch(text)]
-    filled = [unicodedata.normalize("NFKC", text) for text in sample if text not in gaps]
-    words = [text for text in filled if not _NUMBER.fullmatch(text)]
-    decorated = [text for text in filled if _NUMBER.fullmatch(text) and not text.isdecimal()]
-    remedy = "or list it in categorical_features if these are labels."
-    if filled and not words and (gaps or decorated):
-        raise ValueError(
-            f"{where} holds numbers as text, among them {sorted(gaps + decorated)[:3]}. Convert it to "
-            f"numbers (tell your file reader its missing-value markers and decimal mark), {remedy}"
-        )
-    if filled and all(map(_DATE.fullmatch, filled)):
-        content, example = "dates", filled[0]
-    elif len(words) <= len(filled) / 4 and (decorated or len(filled) > 20):
-        content, example = "mostly numbers", (words or filled)[0]
-    else:
-        return
-    warnings.warn(
-        f"{where} holds {content} as text, such as {example!r}, so they count as unordered categories. "
-        f"Convert it, {remedy}",
-        stacklevel=4,
-    )
-
-# %% ../../nbs/80_tables.ipynb #e6eff113
+# %% ../../nbs/80_tables.ipynb #ba737fac
 def _learn_column(
     table: Table, j: int, is_declared: bool, trust_dtype: bool
 ) -> tuple[str, tuple | None, np.ndarray]:
@@ -392,12 +331,12 @@ def _learn_column(
     where = _where(table.names, j)
     column = read_column(table.column(j), where, by_value=is_declared)
     if table.is_all_text and not is_declared:
-        column = _parse_numbers(column)
+        column = parse_numbers(column)
     if not (column.kind == "text" or is_declared or (trust_dtype and column.is_categorical)):
         return column.kind, None, column.floats()
     if column.kind == "text" and not (is_declared or column.is_categorical):
-        _check_text(column.values, where)
-    column = _tidy(column)
+        check_text(column.values, where)
+    column = tidy_text(column)
     occurs = np.zeros(len(column.values) + 1, dtype=bool)
     occurs[column.codes] = True
     levels = tuple(sorted({value for value, used in zip(column.values, occurs.tolist()) if used} - {None}))
@@ -407,7 +346,7 @@ def _learn_column(
         return column.kind, None, column.floats()  # refused with every other infinity
     return column.kind, levels, _code_rows(column, dict(zip(levels, range(len(levels)))))
 
-# %% ../../nbs/80_tables.ipynb #8dd9cd82
+# %% ../../nbs/80_tables.ipynb #c9cdae0e
 def _check_large_values(matrix: np.ndarray, table: Table) -> None:
     """Refuse infinities, and distinct integers that share a float."""
     if not (
@@ -420,7 +359,7 @@ def _check_large_values(matrix: np.ndarray, table: Table) -> None:
         if getattr(getattr(series, "dtype", None), "kind", None) == "f":
             continue
         column = read_column(series, where, by_value=True)
-        values = sorted(set((_parse_numbers(column) if table.is_all_text else column).values) - {None})
+        values = sorted(set((parse_numbers(column) if table.is_all_text else column).values) - {None})
         for low, high in zip(values, values[1:]):
             if float(low) == float(high):
                 raise ValueError(
@@ -428,7 +367,7 @@ def _check_large_values(matrix: np.ndarray, table: Table) -> None:
                     f"{high}. Subtract an offset, convert it to float, or list it in categorical_features."
                 )
 
-# %% ../../nbs/80_tables.ipynb #b9829f71
+# %% ../../nbs/80_tables.ipynb #cdcd7323
 def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.ndarray]:
     """Learn the schema of a training table, and encode the table.
 
@@ -469,7 +408,7 @@ def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.n
             kinds[j] = "empty"
     return Schema(n_columns, table.names, tuple(kinds), tuple(levels), table.library), matrix
 
-# %% ../../nbs/80_tables.ipynb #31bf4826
+# %% ../../nbs/80_tables.ipynb #465183c5
 def row_labels(X: Any) -> np.ndarray | None:
     """A copy of the labels in a pandas index; None for other inputs and for pandas' default 0, 1, 2, ..."""
     index = pandas_index(X)
