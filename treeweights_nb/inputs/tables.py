@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Schema', 'read_table', 'row_labels']
 
-# %% ../../nbs/80_tables.ipynb #fc654e43
+# %% ../../nbs/80_tables.ipynb #a77ff040
 import datetime as dt
 import math
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ from treeweights_nb.inputs.frames import (
 )
 from .text import check_text, parse_numbers, tidy_text
 
-# %% ../../nbs/80_tables.ipynb #96124a54
+# %% ../../nbs/80_tables.ipynb #d927f937
 def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) -> np.ndarray:
     """A new matrix whose column j is `columns[j]` if given, and else the table's column `sources[j]`."""
     n_rows, n_columns = table.shape[0], len(sources)
@@ -44,12 +44,12 @@ def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) 
             matrix[start : start + band, target] = values[start : start + band]
     return matrix
 
-# %% ../../nbs/80_tables.ipynb #1d59de41
+# %% ../../nbs/80_tables.ipynb #35177c42
 def _where(names: tuple[str, ...] | None, position: int) -> str:
     """How an error refers to a column."""
     return f"Column {position} of X" if names is None else f"Column {names[position]!r}"
 
-# %% ../../nbs/80_tables.ipynb #a277385c
+# %% ../../nbs/80_tables.ipynb #bce8edd1
 def _refuse_infinity(matrix: np.ndarray, names: tuple[str, ...] | None) -> None:
     """Raise if any value is infinite: no threshold lies halfway to it."""
     is_infinite = np.isinf(matrix)
@@ -60,12 +60,12 @@ def _refuse_infinity(matrix: np.ndarray, names: tuple[str, ...] | None) -> None:
             "Replace it with NaN (missing) or a finite number."
         )
 
-# %% ../../nbs/80_tables.ipynb #67d7dcd6
+# %% ../../nbs/80_tables.ipynb #afadea67
 def _code_rows(column: Column, code_of: dict) -> np.ndarray:
     """Each row's code, NaN for a value that is missing or not among the levels."""
     return column.spread([code_of.get(value) for value in column.values])
 
-# %% ../../nbs/80_tables.ipynb #4241a250
+# %% ../../nbs/80_tables.ipynb #6fc33765
 def _open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_name: str) -> Table:
     """Open the rows to predict, settling which way a 1-D input lies."""
     table = open_table(X)
@@ -84,7 +84,7 @@ def _open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_nam
         )
     return open_table(as_array(X, "X")[None, :])._replace(names=labels, library=table.library)
 
-# %% ../../nbs/80_tables.ipynb #0df2fddd
+# %% ../../nbs/80_tables.ipynb #067444c3
 def _align(table: Table, names: tuple[str, ...] | None, n_features: int, model_name: str) -> list[int]:
     """The position in `table` of each training column."""
     if table.names != names and (table.names is not None or table.library == "pandas"):
@@ -106,7 +106,7 @@ def _align(table: Table, names: tuple[str, ...] | None, n_features: int, model_n
         )
     return list(range(n_features))
 
-# %% ../../nbs/80_tables.ipynb #3cc8cc32
+# %% ../../nbs/80_tables.ipynb #1b392ade
 def _decode_column(encoded: np.ndarray, kind: str, levels: tuple | None) -> np.ndarray:
     """The user's values for one encoded column; None, NaN or NaT where missing."""
     if levels is not None:
@@ -121,13 +121,13 @@ def _decode_column(encoded: np.ndarray, kind: str, levels: tuple | None) -> np.n
         return np.array([time and time.replace(tzinfo=dt.UTC) for time in times.tolist()], dtype=object)
     return times
 
-# %% ../../nbs/80_tables.ipynb #1f066b8a
+# %% ../../nbs/80_tables.ipynb #68665c52
 def _build_frame(columns: dict[str, np.ndarray], library: Any) -> Any:
     """A frame of the named library, which infers the type of a column of objects from a list."""
     data = {name: values.tolist() if values.dtype == object else values for name, values in columns.items()}
     return nw.from_dict(data, backend=library).to_native()
 
-# %% ../../nbs/80_tables.ipynb #0530527b
+# %% ../../nbs/80_tables.ipynb #35630629
 def _are_levels(levels: Any, kind: str) -> bool:
     """Whether `levels`, read from JSON, could belong to a column of this kind."""
     if levels is None:
@@ -141,7 +141,7 @@ def _are_levels(levels: Any, kind: str) -> bool:
         and all(low < high for low, high in zip(levels, levels[1:]))
     )
 
-# %% ../../nbs/80_tables.ipynb #c2b6c2c4
+# %% ../../nbs/80_tables.ipynb #9b55d49e
 def _schema_fault(data: Any) -> str | None:
     """What is wrong with a schema read from JSON, if anything."""
     if not isinstance(data, dict) or set(data) != {"names", "kinds", "levels", "frame_library"}:
@@ -158,7 +158,7 @@ def _schema_fault(data: Any) -> str | None:
         return "frame_library must be pandas, polars, pyarrow or null"
     return None
 
-# %% ../../nbs/80_tables.ipynb #e4334436
+# %% ../../nbs/80_tables.ipynb #b57beb2c
 @dataclass(frozen=True)
 class Schema:
     """What a model remembers of its training columns. `read_table` makes one.
@@ -298,7 +298,7 @@ class Schema:
         levels = tuple(None if levels is None else tuple(levels) for levels in data["levels"])
         return cls(len(levels), names, tuple(data["kinds"]), levels, data["frame_library"])
 
-# %% ../../nbs/80_tables.ipynb #e1215999
+# %% ../../nbs/80_tables.ipynb #17843c4d
 def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
     """The columns that `categorical_features` names, counts or masks."""
     if categorical_features is None or (
@@ -323,7 +323,7 @@ def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
         raise ValueError(f"categorical_features lists {unknown[:10]}, which are not columns of X.")
     return {position[entry] for entry in entries}
 
-# %% ../../nbs/80_tables.ipynb #ba737fac
+# %% ../../nbs/80_tables.ipynb #ed3c025d
 def _learn_column(
     table: Table, j: int, is_declared: bool, trust_dtype: bool
 ) -> tuple[str, tuple | None, np.ndarray]:
@@ -346,7 +346,7 @@ def _learn_column(
         return column.kind, None, column.floats()  # refused with every other infinity
     return column.kind, levels, _code_rows(column, dict(zip(levels, range(len(levels)))))
 
-# %% ../../nbs/80_tables.ipynb #c9cdae0e
+# %% ../../nbs/80_tables.ipynb #f201fbc4
 def _check_large_values(matrix: np.ndarray, table: Table) -> None:
     """Refuse infinities, and distinct integers that share a float."""
     if not (
@@ -367,7 +367,7 @@ def _check_large_values(matrix: np.ndarray, table: Table) -> None:
                     f"{high}. Subtract an offset, convert it to float, or list it in categorical_features."
                 )
 
-# %% ../../nbs/80_tables.ipynb #cdcd7323
+# %% ../../nbs/80_tables.ipynb #a160c587
 def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.ndarray]:
     """Learn the schema of a training table, and encode the table.
 
@@ -408,7 +408,7 @@ def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.n
             kinds[j] = "empty"
     return Schema(n_columns, table.names, tuple(kinds), tuple(levels), table.library), matrix
 
-# %% ../../nbs/80_tables.ipynb #465183c5
+# %% ../../nbs/80_tables.ipynb #fe25f446
 def row_labels(X: Any) -> np.ndarray | None:
     """A copy of the labels in a pandas index; None for other inputs and for pandas' default 0, 1, 2, ..."""
     index = pandas_index(X)

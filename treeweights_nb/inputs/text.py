@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['tidy_text', 'parse_numbers', 'check_text']
 
-# %% ../../nbs/84_text.ipynb #de8b059d
+# %% ../../nbs/84_text.ipynb #97864bb9
 import re
 import unicodedata
 import warnings
 
 from .columns import Column
 
-# %% ../../nbs/84_text.ipynb #66a7ba3d
+# %% ../../nbs/84_text.ipynb #e2007cf6
 def tidy_text(column: Column) -> Column:
     """The column with its text in one Unicode form and its spacing made plain."""
     if column.kind != "text":
@@ -20,7 +20,7 @@ def tidy_text(column: Column) -> Column:
     tidied = [" ".join(unicodedata.normalize("NFC", text or "").split()) or None for text in column.values]
     return column._replace(values=tidied, kind="text" if any(tidied) else "empty")
 
-# %% ../../nbs/84_text.ipynb #9138ce86
+# %% ../../nbs/84_text.ipynb #1b65523e
 def parse_numbers(column: Column) -> Column:
     """The column as numbers if all of its text spells numbers, and otherwise unchanged."""
     try:
@@ -32,7 +32,7 @@ def parse_numbers(column: Column) -> Column:
         return column
     return Column("number", [number if number == number else None for number in numbers], column.codes)
 
-# %% ../../nbs/84_text.ipynb #0f6e9410
+# %% ../../nbs/84_text.ipynb #02eac6ff
 _NUMBER = re.compile(
     r"[(+\-−$€£\s]*((\d{1,3}([.,'’\s]\d{2,3})*[.,'’\s]\d{3}|\d+)([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?[-%$€£)\s]*"
 )
@@ -44,7 +44,7 @@ _DATE = re.compile(
     r"|(\d\d?[- ][A-Z][a-z]{2,8}|[A-Z][a-z]{2,8} \d\d?,)[- ]\d{4})([T ]+\d\d?:\d\d.*)?\s*"
 )
 
-# %% ../../nbs/84_text.ipynb #de67c778
+# %% ../../nbs/84_text.ipynb #406dd726
 def check_text(values: list[str | None], where: str) -> None:
     """Refuse measurements that arrived as text, and warn of text that may have been meant otherwise."""
     sample = sorted(text for text in values if text is not None)
