@@ -6,7 +6,7 @@
 __all__ = ['Array', 'OPTIONS', 'helper', 'inline', 'unsigned', 'fingerprint', 'is_ours', 'kernel', 'is_interactive', 'share',
            'shared_type', 'address_of', 'call']
 
-# %% ../nbs/90_jit.ipynb #09ad4658
+# %% ../nbs/90_jit.ipynb #9378796b
 import contextlib
 import functools
 import hashlib
@@ -34,21 +34,21 @@ from numba.extending import (
 Array = np.ndarray
 OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
-# %% ../nbs/90_jit.ipynb #7d6e1ba2
+# %% ../nbs/90_jit.ipynb #61955fff
 @functools.cache
 def fingerprint(module: str) -> str:
     "A digest of one of our modules, of those it imports in turn, and of the bounds-checking switch."
     source = Path(sys.modules[module].__file__ or "").read_text(encoding="utf-8")
-    imported = re.findall(r"^from (\.[.\w]+) import", source, flags=re.MULTILINE)
+    imported = re.findall(r"^from ((?:treeweights_nb)?\.[.\w]+) import", source, flags=re.MULTILINE)
     below = [fingerprint(resolve_name(name, module.rpartition(".")[0])) for name in imported]
     return hashlib.sha256(repr((source, below, numba.config.BOUNDSCHECK)).encode()).hexdigest()[:12]
 
-# %% ../nbs/90_jit.ipynb #e6dd8540
+# %% ../nbs/90_jit.ipynb #98ac13d8
 def is_ours(function: Callable) -> bool:
     "Whether the fingerprint covers `function`. Code from a notebook or a user's module is never cached."
     return str(function.__module__).partition(".")[0] == "treeweights_nb"
 
-# %% ../nbs/90_jit.ipynb #b19184db
+# %% ../nbs/90_jit.ipynb #4c4dd268
 def kernel(function: Callable, cache: bool = True) -> Any:
     "Compile `function` on its first call from Python."
     compiled = numba.njit(**OPTIONS)(function)
@@ -59,14 +59,14 @@ def kernel(function: Callable, cache: bool = True) -> Any:
             compiled.enable_caching()
     return compiled
 
-# %% ../nbs/90_jit.ipynb #f9791981
+# %% ../nbs/90_jit.ipynb #f489a3f3
 helper: Callable[[Callable], Any] = register_jitable(**OPTIONS)
 inline: Callable[[Callable], Any] = register_jitable(forceinline=True, **OPTIONS)
 
 # Numba tests a signed index for being negative at every use, so hot loops index with these.
 unsigned: Any = np.uint64
 
-# %% ../nbs/90_jit.ipynb #322b6078
+# %% ../nbs/90_jit.ipynb #43e3ce83
 class _FirstCompileNotice(event.Listener):
     "Prints one line when the first kernel of an interactive process compiles."
 
@@ -84,12 +84,12 @@ class _FirstCompileNotice(event.Listener):
 
 event.register("numba:compile", _FirstCompileNotice())
 
-# %% ../nbs/90_jit.ipynb #db959b42
+# %% ../nbs/90_jit.ipynb #a5f295cc
 def is_interactive() -> bool:
     "Whether somebody is watching: in a terminal, or in a notebook's kernel."
     return type(sys.stderr).__module__.startswith("ipykernel") or bool(sys.stderr and sys.stderr.isatty())
 
-# %% ../nbs/90_jit.ipynb #bcd273cd
+# %% ../nbs/90_jit.ipynb #a98c96cc
 class _Shared(types.Type):
     "The Numba type of a pointer to a NamedTuple."
 
@@ -134,7 +134,7 @@ def _write_field(context: Any, builder: Any, signature: Any, args: list, name: s
     value = context.cast(builder, args[1], given, shared.field_type(name))
     builder.store(value, shared.field_pointer(builder, args[0], name))
 
-# %% ../nbs/90_jit.ipynb #6af8a18b
+# %% ../nbs/90_jit.ipynb #ff88381b
 @intrinsic
 def share(typing: Any, fields: Any) -> tuple:
     "A pointer to a mutable copy of the NamedTuple `fields`."
@@ -142,12 +142,12 @@ def share(typing: Any, fields: Any) -> tuple:
         builder, args[0]
     )
 
-# %% ../nbs/90_jit.ipynb #8b34db1b
+# %% ../nbs/90_jit.ipynb #b621f206
 def shared_type(fields: tuple) -> Any:
     "The Numba type of `share(fields)`."
     return _Shared(numba.typeof(fields))
 
-# %% ../nbs/90_jit.ipynb #18608a3b
+# %% ../nbs/90_jit.ipynb #eed277f0
 def address_of(compiled: Any, *example: Any) -> int:
     "Compile the kernel `compiled`, which returns an integer, for arguments like `example`; give its address."
     argument_types = tuple(a if isinstance(a, types.Type) else numba.typeof(a) for a in example)
@@ -156,7 +156,7 @@ def address_of(compiled: Any, *example: Any) -> int:
     result = compiled.overloads[argument_types]
     return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
 
-# %% ../nbs/90_jit.ipynb #2bc3a025
+# %% ../nbs/90_jit.ipynb #d3d233a5
 @intrinsic
 def call(typing: Any, address: Any, arguments: Any) -> tuple:
     "Call the function at `address` with a tuple of `arguments`, of exactly the types it was compiled for."

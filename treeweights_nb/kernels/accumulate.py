@@ -5,17 +5,15 @@
 # %% auto #0
 __all__ = ['Filling', 'Queries', 'dense_rows', 'Scratch', 'sparse_rows', 'multiply']
 
-# %% ../../nbs/31_accumulate.ipynb #036e4797
+# %% ../../nbs/31_accumulate.ipynb #20a2a50d
 from typing import NamedTuple
-
-import numpy as np
 
 from ..jit import Array, inline, kernel, unsigned
 from .lanes import prefetch
 from .sort import key_of, pack, sort_by_key
 from .traverse import NO_LEAF
 
-# %% ../../nbs/31_accumulate.ipynb #9c4eba7b
+# %% ../../nbs/31_accumulate.ipynb #d71d1730
 class Filling(NamedTuple):
     "R: who fills each leaf. The first three fields are those of `Trees`."
 
@@ -33,7 +31,7 @@ class Queries(NamedTuple):
     factor: Array  # (queries,) a
     own_row: Array  # (queries,) a row to take out of the query's leaves, or -1
 
-# %% ../../nbs/31_accumulate.ipynb #6c2164ed
+# %% ../../nbs/31_accumulate.ipynb #05f7f402
 @inline
 def _divisor(r: Filling, node: int, own_row: int) -> float:
     "C for this leaf, without `own_row`."
@@ -53,7 +51,7 @@ def _divisor(r: Filling, node: int, own_row: int) -> float:
 def _dominates(r: Filling, node: int, own_row: int) -> bool:
     return own_row >= 0 and r.row_weight[own_row] > 0.99 * r.leaf_weight[node]
 
-# %% ../../nbs/31_accumulate.ipynb #7d8d60e5
+# %% ../../nbs/31_accumulate.ipynb #c2efc2c8
 @inline
 def _look_up(r: Filling, q: Queries, query: int, spans: Array, shares: Array) -> int:
     "Note where each tree's leaf lists its members, and their common factor; return how many there are in all."
@@ -76,7 +74,7 @@ def _add_row(r: Filling, spans: Array, shares: Array, row: Array) -> None:
         for t in range(len(members)):
             row[unsigned(members[t])] += share * r.row_weight[unsigned(members[t])]
 
-# %% ../../nbs/31_accumulate.ipynb #f6fbfd04
+# %% ../../nbs/31_accumulate.ipynb #b5a58421
 @kernel
 def dense_rows(r: Filling, q: Queries, first: int, out: Array, spans: Array, shares: Array) -> int:
     "Write rows of A from query `first` on into the zeroed `out`; stop after a while, and return how many are done."
@@ -93,7 +91,7 @@ def dense_rows(r: Filling, q: Queries, first: int, out: Array, spans: Array, sha
 
 _WORK_BETWEEN_PAUSES = 2**26
 
-# %% ../../nbs/31_accumulate.ipynb #66877cbe
+# %% ../../nbs/31_accumulate.ipynb #f1a38297
 class Scratch(NamedTuple):
     "One thread's memory for sparse rows."
 
@@ -105,7 +103,7 @@ class Scratch(NamedTuple):
     indices: Array  # at least n + 1 entries of output
     data: Array
 
-# %% ../../nbs/31_accumulate.ipynb #4f9db933
+# %% ../../nbs/31_accumulate.ipynb #058a84fe
 @kernel
 def sparse_rows(r: Filling, q: Queries, first: int, indptr: Array, scratch: Scratch) -> int:
     "Write CSR rows of A from query `first` on, for a while or until the output is full; return how many are done."
@@ -139,7 +137,7 @@ def sparse_rows(r: Filling, q: Queries, first: int, indptr: Array, scratch: Scra
         indptr[i + 1] = filled
     return len(indptr) - 1
 
-# %% ../../nbs/31_accumulate.ipynb #b95d8998
+# %% ../../nbs/31_accumulate.ipynb #ce65b0ee
 @inline
 def _add_scaled(target: Array, to: int, scale: float, source: Array, of: int) -> None:
     "`target[to] += scale * source[of]`"
@@ -149,7 +147,7 @@ def _add_scaled(target: Array, to: int, scale: float, source: Array, of: int) ->
         for j in range(target.shape[1]):
             target[unsigned(to), j] += scale * source[unsigned(of), j]
 
-# %% ../../nbs/31_accumulate.ipynb #b2aa9e05
+# %% ../../nbs/31_accumulate.ipynb #aad95f7d
 @kernel
 def multiply(r: Filling, q: Queries, m: int, transposed: bool, v: Array, totals: Array, out: Array) -> None:
     "Add tree m's part of `A @ v`, or of `A.T @ v`, to `out`. `totals` is scratch, with a row for each node."
