@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['influence_zeros', 'mean_influence']
 
-# %% ../nbs/35_influence.ipynb #ca0dd524
+# %% ../nbs/35_influence.ipynb #1083e262
 import numpy as np
 
 from .jit import Array, kernel, unsigned
@@ -14,7 +14,7 @@ from .kernels.traverse import find_leaves
 from .matrices import require_memory
 from .threads import in_parallel, slices
 
-# %% ../nbs/35_influence.ipynb #b009dc40
+# %% ../nbs/35_influence.ipynb #b7cb1746
 def influence_zeros(*shape: int) -> Array:
     "Zeros for influences of this shape, if they fit in memory."
     require_memory(
@@ -24,7 +24,7 @@ def influence_zeros(*shape: int) -> Array:
     )
     return np.zeros(shape)
 
-# %% ../nbs/35_influence.ipynb #61927b51
+# %% ../nbs/35_influence.ipynb #cd850fc7
 @kernel
 def _add_influence(trees: Trees, row_weight: Array, targets: Array, leaves: Array, out: Array) -> None:
     for query in range(len(out)):
@@ -36,7 +36,7 @@ def _add_influence(trees: Trees, row_weight: Array, targets: Array, leaves: Arra
                 for j in range(out.shape[2]):
                     out[query, row, j] += share * (targets[row, j] - trees.value[node, j])
 
-# %% ../nbs/35_influence.ipynb #0d89b392
+# %% ../nbs/35_influence.ipynb #6edd1675
 def mean_influence(trees: Trees, row_weight: Array, targets: Array, X: Array, n_threads: int = 1) -> Array:
     "The `(m, n, outputs)` influence of the training rows on the mean of `targets` at the points `X`."
     out = influence_zeros(len(X), *targets.shape)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CRITERIA', 'choose_criterion', 'read_limits']
 
-# %% ../nbs/46_settings.ipynb #69421eb7
+# %% ../nbs/46_settings.ipynb #510c7bce
 import math
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +17,7 @@ from .criteria import Criterion, Entropy, Gini, SquaredError
 from .kernels.grow import Limits
 from .parameters import check_count, check_integer, check_number, check_option, count_columns
 
-# %% ../nbs/46_settings.ipynb #b4a1bc96
+# %% ../nbs/46_settings.ipynb #63461fe3
 CRITERIA: dict[str, Callable[[], Criterion]] = {
     "squared_error": SquaredError,
     "mse": SquaredError,
@@ -40,7 +40,7 @@ def choose_criterion(criterion: Any, task: str) -> Criterion:
         raise ValueError(f"criterion={criterion!r} does not suit task={task!r}.")
     return chosen
 
-# %% ../nbs/46_settings.ipynb #0b8d7055
+# %% ../nbs/46_settings.ipynb #07733c51
 def read_limits(model: Any, training: Training, n_columns: int) -> Limits:
     "The growth limits of `model`, for trees that see `n_columns` columns."
     n, max_features = int(np.count_nonzero(training.weight)), model.max_features
