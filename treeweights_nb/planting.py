@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Planter', 'refill', 'new_planter', 'plant_all']
 
-# %% ../nbs/41_planting.ipynb #642edc1d
+# %% ../nbs/41_planting.ipynb #a3520f05
 import threading
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +16,7 @@ from joblib.parallel import SequentialBackend, ThreadingBackend, get_active_back
 
 from .base import Training
 from .criteria import Criterion
-from .jit import Array
+from .jit import Array, as_floats
 from .kernels.encode import Ranked, rank_columns
 from .kernels.grow import Grower, Limits
 from .kernels.layout import Trees
@@ -27,7 +27,7 @@ from .sampling import Sample, Sampler, choose
 from .threads import in_parallel, progress_bar
 from .tree_settings import read_limits
 
-# %% ../nbs/41_planting.ipynb #fe9fcbec
+# %% ../nbs/41_planting.ipynb #c9b49518
 @dataclass
 class Planter:
     "Makes the trees of one fit."
@@ -93,7 +93,7 @@ class Planter:
     def __getstate__(self) -> dict:
         return vars(self) | {"_growers": {}}
 
-# %% ../nbs/41_planting.ipynb #148c2f3c
+# %% ../nbs/41_planting.ipynb #3c5fec1f
 def refill(
     tree: Trees, training: Training, row_weight: Array, rows: Array, repeats: Array | None = None
 ) -> Trees:
@@ -102,7 +102,7 @@ def refill(
     tree, leaves = prune_empty(tree, find_leaves(tree, X)[0])
     return fill_leaves(tree, rows, leaves, repeats, row_weight, training.y, training.n_classes)
 
-# %% ../nbs/41_planting.ipynb #ed352d61
+# %% ../nbs/41_planting.ipynb #71a052b8
 def new_planter(
     model: Any,
     training: Training,
@@ -119,7 +119,7 @@ def new_planter(
     weight = np.zeros(n)
     weight[sampler.splitting_rows] = training.weight[sampler.splitting_rows]
     responses = criterion.responses(training.X, training.y, weight, sampler.generator("criterion"))
-    responses = np.require(responses, np.float64, "CAW")
+    responses = as_floats(responses)
     if responses.ndim != 2 or len(responses) != n or responses.size == 0:
         raise ValueError(
             f"{type(criterion).__name__}.responses must give a matrix of {n} rows, not {responses.shape}."
@@ -131,7 +131,7 @@ def new_planter(
         training, sampler, criterion, limits, ccp_alpha, n_columns or d, fills_all, data, responses
     )
 
-# %% ../nbs/41_planting.ipynb #52f89de1
+# %% ../nbs/41_planting.ipynb #0613f364
 def plant_all(
     planter: Planter, numbers: range, n_threads: int, verbose: Any
 ) -> tuple[list[Trees], list[Array]]:

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['LeafMatrix', 'weight_matrix', 'out_of_bag_leaves', 'out_of_bag_matrix', 'effective_sizes']
 
-# %% ../nbs/33_weights.ipynb #27202593
+# %% ../nbs/33_weights.ipynb #397884c8
+import operator
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from .kernels.traverse import NO_LEAF, find_leaves, point_batches
 from .matrices import LazyMatrix
 from .threads import in_parallel, slices, stop_if_cancelled
 
-# %% ../nbs/33_weights.ipynb #3bd0f917
+# %% ../nbs/33_weights.ipynb #dc608294
 @dataclass(frozen=True)
 class LeafMatrix(LazyMatrix):
     "The product of the leaves that queries reach and the rows that fill them."
@@ -117,9 +118,9 @@ class LeafMatrix(LazyMatrix):
         # The groups of trees depend on the data alone, which fixes the order of the sums.
         n_groups = 1 if len(self.filling.members) * v.shape[1] < 2**19 else 8
         groups = slices(len(q.leaves), -(-len(q.leaves) // n_groups))
-        return sum(in_parallel(add_trees, groups, self.n_threads))
+        return reduce(operator.iadd, in_parallel(add_trees, groups, self.n_threads))
 
-# %% ../nbs/33_weights.ipynb #bef212c8
+# %% ../nbs/33_weights.ipynb #7ea78140
 def weight_matrix(
     trees: Trees, row_weight: Array, X: Array, scale: bool = True, n_threads: int = 1
 ) -> LeafMatrix:
@@ -138,7 +139,7 @@ def weight_matrix(
     )
     return LeafMatrix(filling, queries, (len(X), len(row_weight)), n_threads)
 
-# %% ../nbs/33_weights.ipynb #62ebdb3c
+# %% ../nbs/33_weights.ipynb #e3e9c5c4
 def out_of_bag_leaves(trees: Trees, X: Array, in_sample: Array, rows: slice, n_threads: int = 1) -> Array:
     "The leaves of the training `rows`, with `NO_LEAF` in each tree whose packed bits `in_sample` hold the row."
     leaves, skip = find_leaves(trees, X[rows], n_threads), rows.start % 8
@@ -148,7 +149,7 @@ def out_of_bag_leaves(trees: Trees, X: Array, in_sample: Array, rows: slice, n_t
     leaves |= held.view(np.int8) * np.int8(NO_LEAF)  # NO_LEAF has every bit set
     return leaves
 
-# %% ../nbs/33_weights.ipynb #ba258107
+# %% ../nbs/33_weights.ipynb #2a243e55
 def out_of_bag_matrix(
     weights: LeafMatrix, leaves_of: Callable[[slice], Array], fills_all: bool
 ) -> LeafMatrix:
@@ -164,7 +165,7 @@ def out_of_bag_matrix(
 
     return replace(weights, queries=queries)
 
-# %% ../nbs/33_weights.ipynb #bfb83d02
+# %% ../nbs/33_weights.ipynb #05776d55
 def effective_sizes(weights: LazyMatrix) -> Array:
     "One over the sum of squares, for each row of `weights`."
 
