@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Training', 'read_training', 'Fit', 'Estimator', 'TreeModel']
 
-# %% ../nbs/40_base.ipynb #3366dc17
+# %% ../nbs/40_base.ipynb #d760aa7a
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -30,11 +30,12 @@ from .jit import Array
 from .kernels.layout import Trees
 from .kernels.traverse import find_leaves, point_batches, sum_values
 from .matrices import LazyMatrix, check_dense
+from .neighbors import NeighborsMixin
 from .parameters import check_option, check_threads
 from .similarity import out_of_bag_similarity, similarity_matrix
 from .weights import effective_sizes
 
-# %% ../nbs/40_base.ipynb #97df737e
+# %% ../nbs/40_base.ipynb #a53cc5ac
 @dataclass(frozen=True)
 class Training:
     "The rows given to `fit`, checked and encoded."
@@ -60,7 +61,7 @@ class Training:
         "`predictions`, less their last axis of outputs if `y` came without one."
         return predictions[..., 0] if self.flat_y else predictions
 
-# %% ../nbs/40_base.ipynb #1e025d9f
+# %% ../nbs/40_base.ipynb #f83cdb48
 def read_training(
     X: Any,
     y: Any,
@@ -92,7 +93,7 @@ def read_training(
         schema, matrix, columns, weight, classes, response.ndim == 1 and not classify, row_labels(X)
     )
 
-# %% ../nbs/40_base.ipynb #2f194b00
+# %% ../nbs/40_base.ipynb #e971e3b3
 @dataclass(frozen=True)
 class Fit:
     "What every fitted model holds. Each kind of model adds its own fields."
@@ -125,7 +126,7 @@ class Fit:
         ]
         return sums[0] if len(sums) == 1 else np.concatenate(sums)
 
-# %% ../nbs/40_base.ipynb #6ce0d131
+# %% ../nbs/40_base.ipynb #96fd23a3
 class Estimator(BaseEstimator):
     "Parameters, tags, fitted attributes and `score`."
 
@@ -209,8 +210,8 @@ class Estimator(BaseEstimator):
             tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
         return tags
 
-# %% ../nbs/40_base.ipynb #1f721faf
-class TreeModel(Estimator):
+# %% ../nbs/40_base.ipynb #598fe6e0
+class TreeModel(NeighborsMixin, Estimator):
     "The methods of every tree, forest and boosted model."
 
     def apply(self, X: Any) -> Array:
