@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['AveragedFit', 'impurity_importances', 'AveragingModel']
 
-# %% ../nbs/42_averaging.ipynb #3dccb32b
-from dataclasses import dataclass
+# %% ../nbs/42_averaging.ipynb #6811a40e
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,18 @@ from .jit import Array
 from .kernels.layout import Trees
 from .weights import LeafMatrix, weight_matrix
 
-# %% ../nbs/42_averaging.ipynb #9917bd6a
+# %% ../nbs/42_averaging.ipynb #a9ebf232
 @dataclass(frozen=True)
 class AveragedFit(Fit):
     "The fitted state of a tree or a forest."
 
     row_weight: Array  # (n,) what a row counts for, each time it is listed in a leaf
+    # What `predict` makes of the weights: "mean", "median", "polynomial" or "effect".
+    estimate: str = field(default="mean", kw_only=True)
+    memo: dict = field(default_factory=dict, init=False, repr=False, compare=False)  # can be made again
+
+    def __getstate__(self) -> dict:
+        return vars(self) | {"memo": {}}
 
     def weights(self, X: Array, scale: bool, n_threads: int) -> LeafMatrix:
         return weight_matrix(self.trees, self.row_weight, X, scale, n_threads)
@@ -38,7 +44,7 @@ class AveragedFit(Fit):
         "The `(m, outputs)` weighted means of the responses, or the class shares."
         return self.sum_values(X, n_threads) / self.trees.n_trees
 
-# %% ../nbs/42_averaging.ipynb #7725c993
+# %% ../nbs/42_averaging.ipynb #431d986a
 def impurity_importances(trees: Trees, n_columns: int) -> Array:
     "Each column's mean share of a tree's gain. All zero if no split gained anything."
     total = np.zeros(n_columns)
@@ -48,7 +54,7 @@ def impurity_importances(trees: Trees, n_columns: int) -> Array:
         total += gains / (gains.sum() or 1)
     return total / (total.sum() or 1)
 
-# %% ../nbs/42_averaging.ipynb #c98607fe
+# %% ../nbs/42_averaging.ipynb #7f12851d
 class AveragingModel(TreeModel):
     "The methods that trees and forests share."
 

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['UndefinedRows', 'ForestFit', 'grow_forest']
 
-# %% ../nbs/44_forest_fit.ipynb #b332280f
+# %% ../nbs/44_forest_fit.ipynb #213bf3ad
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,10 @@ from scipy.sparse import csr_array
 from .averaging import AveragedFit
 from .base import Training
 from .criteria import Criterion
+from .estimates.standard_errors import standard_errors
 from .jit import Array
 from .kernels.layout import concatenate
-from .kernels.traverse import NO_LEAF, point_batches, sum_values
+from .kernels.traverse import NO_LEAF, find_leaves, point_batches, sum_values
 from .matrices import LazyMatrix
 from treeweights_nb.parameters import (
     check_count,
@@ -30,10 +31,10 @@ from treeweights_nb.parameters import (
     count_columns,
 )
 from .planting import new_planter, plant_all
-from .sampling import HONEST, SCHEMES, Sampler
+from .sampling import GROUP_SIZE, HONEST, SCHEMES, Sampler
 from .weights import LeafMatrix, out_of_bag_leaves, out_of_bag_matrix
 
-# %% ../nbs/44_forest_fit.ipynb #42701cee
+# %% ../nbs/44_forest_fit.ipynb #587f6893
 @dataclass(frozen=True)
 class UndefinedRows(LazyMatrix):
     "A square matrix whose empty rows, those of the mask `undefined`, read as NaN."
@@ -60,7 +61,7 @@ class UndefinedRows(LazyMatrix):
         forward, backward = self.matrix.products()
         return (lambda v: np.where(self.undefined[:, None], np.nan, forward(v))), backward
 
-# %% ../nbs/44_forest_fit.ipynb #598b06f3
+# %% ../nbs/44_forest_fit.ipynb #d25dc7a4
 @dataclass(frozen=True)
 class ForestFit(AveragedFit):
     "The fitted state of a forest."
@@ -70,13 +71,10 @@ class ForestFit(AveragedFit):
     fills_all: bool
     seed: int
     in_sample: Array  # (trees, ceil(n / 8)) packed bits: the rows that each tree used
-    memo: dict = field(
-        default_factory=dict, init=False, repr=False, compare=False
-    )  # results that can be made again
 
     def tree(self, m: int) -> AveragedFit:
         "The state of tree m alone."
-        shared = {field.name: getattr(self, field.name) for field in fields(AveragedFit)}
+        shared = {field.name: getattr(self, field.name) for field in fields(AveragedFit) if field.init}
         return replace(AveragedFit(**shared), trees=self.trees.select(m, m + 1))
 
     def sample(self, m: int) -> Array:
@@ -105,10 +103,10 @@ class ForestFit(AveragedFit):
         undefined, matrix = self._warn_never_out(), self.oob_matrix(scale, n_threads)
         return UndefinedRows(matrix, undefined, matrix.shape, n_threads) if undefined.any() else matrix
 
-    def oob_mean(self, n_threads: int) -> Array:
+    def oob_mean(self, n_threads: int, warn: bool = True) -> Array:
         "The `(n, outputs)` out-of-bag means or class shares."
         if "oob_mean" not in self.memo:
-            undefined = self._warn_never_out()
+            undefined = self._warn_never_out() if warn else self.never_out()
             if self.fills_all:  # the stored leaf values include the row itself
                 mean = self.oob_matrix(True, n_threads).operator() @ self.training.targets()
             else:
@@ -119,6 +117,37 @@ class ForestFit(AveragedFit):
             mean[undefined] = np.nan
             self.memo["oob_mean"] = mean
         return self.memo["oob_mean"]
+
+    def with_errors(self, X: Array | None, n_threads: int) -> tuple[Array, Array]:
+        "The `(m, outputs)` estimates at the encoded points `X`, or out of bag, and their standard errors."
+        self._check_little_bags()
+        estimates, errors = [], []
+        for rows in point_batches(len(self.row_weight if X is None else X), self.trees.n_trees):
+            if X is None:
+                leaves, means = self.oob_leaves(rows, n_threads), self.oob_mean(n_threads)[rows]
+            else:
+                leaves = find_leaves(self.trees, X[rows], n_threads)
+                means = sum_values(self.trees, leaves, n_threads) / self.trees.n_trees
+            values, gradients = zip(*self.linearise(means))
+            estimates.append(values)
+            errors.append([standard_errors(self.trees, leaves, means, g, n_threads) for g in gradients])
+        return np.hstack(estimates).T, np.hstack(errors).T
+
+    def linearise(self, means: Array) -> list[tuple[Array, Array]]:
+        "For each output, its estimates and their gradients in the `means` of the leaves' values."
+        return [
+            (mean, np.broadcast_to(unit, means.shape)) for mean, unit in zip(means.T, np.eye(means.shape[1]))
+        ]
+
+    def _check_little_bags(self) -> None:
+        if self.sampling not in HONEST:
+            raise ValueError("Standard errors need sampling='honest_tree' or 'honest_forest'.")
+        if self.sample_size > max(-(-np.count_nonzero(self.training.weight) // 2), 1):
+            raise ValueError(
+                "Standard errors compare half-samples, so max_samples must be at most half the rows."
+            )
+        if self.trees.n_trees < 2 * GROUP_SIZE:
+            raise ValueError("Standard errors need at least 4 trees, and hundreds to be of much use.")
 
     def _mean_of(self, leaves: Array, n_threads: int) -> Array:
         counts = np.count_nonzero(leaves != NO_LEAF, axis=0)
@@ -134,7 +163,7 @@ class ForestFit(AveragedFit):
             )
         return undefined
 
-# %% ../nbs/44_forest_fit.ipynb #aa70a027
+# %% ../nbs/44_forest_fit.ipynb #dcc94928
 def _read_sampler(model: Any, training: Training, seed: int) -> Sampler:
     scheme, n = check_option("sampling", model.sampling, SCHEMES), int(np.count_nonzero(training.weight))
     if model.max_samples is None:
@@ -151,7 +180,7 @@ def _read_sampler(model: Any, training: Training, seed: int) -> Sampler:
         scheme, training.weight, size, seed, check_number("honest_fraction", model.honest_fraction, "(0, 1)")
     )
 
-# %% ../nbs/44_forest_fit.ipynb #ecbbb130
+# %% ../nbs/44_forest_fit.ipynb #533a2e1c
 def _check_warm_start(earlier: ForestFit, training: Training, settings: dict, n_trees: int) -> None:
     if n_trees < earlier.trees.n_trees:
         raise ValueError(
@@ -175,7 +204,7 @@ def _check_warm_start(earlier: ForestFit, training: Training, settings: dict, n_
     if n_trees == earlier.trees.n_trees:
         warnings.warn("warm_start adds no trees unless n_estimators is raised.", stacklevel=4)
 
-# %% ../nbs/44_forest_fit.ipynb #57595ddd
+# %% ../nbs/44_forest_fit.ipynb #fa574522
 def grow_forest(
     model: Any,
     task: str,
