@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CausalForest']
 
-# %% ../nbs/58_causal.ipynb #eb71bf32
+# %% ../nbs/58_causal.ipynb #964041f4
 from dataclasses import fields, replace
 from numbers import Real
 from typing import Any, Self
@@ -26,7 +26,7 @@ from .random_forest import RandomForest
 from .sampling import HONEST
 from .splitting.effect import EffectDifference
 
-# %% ../nbs/58_causal.ipynb #a0af5eb6
+# %% ../nbs/58_causal.ipynb #ad7adef5
 class CausalForest(TreeModel):
     """The effect of a binary or continuous treatment, as it varies with the features.
 
@@ -184,7 +184,7 @@ class CausalForest(TreeModel):
         tags.estimator_type = tags.regressor_tags = None
         return tags
 
-# %% ../nbs/58_causal.ipynb #f0185156
+# %% ../nbs/58_causal.ipynb #b2117f6f
 def _centre(training: Training, treatment: Any, propensity: Any, expected_y: Any, expect: Any) -> dict:
     "The fields that `CausalFit` adds. `expect(target, stream)` estimates what the caller has not given."
     n, counted = len(training.X), training.weight > 0
@@ -208,7 +208,7 @@ def _centre(training: Training, treatment: Any, propensity: Any, expected_y: Any
     variance = (e - values[0]) * (values[1] - e) if len(values) == 2 else expect((t - e) ** 2, 3)
     return {"treatment": t, "expected_y": m, "expected_treatment": e, "treatment_variance": variance}
 
-# %% ../nbs/58_causal.ipynb #01f812c7
+# %% ../nbs/58_causal.ipynb #59a60b72
 def _one_column(values: Any, n: int, name: str) -> Array:
     column = read_response(values, n, name).reshape(n, -1)
     if column.shape[1] != 1:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['moments', 'slope_and_gradient', 'CausalFit']
 
-# %% ../../nbs/57_effects.ipynb #92fda6d4
+# %% ../../nbs/57_effects.ipynb #b12bff5c
 import warnings
 from dataclasses import dataclass
 
@@ -16,12 +16,12 @@ from ..influence import influence_zeros, mean_influence
 from ..jit import Array
 from ..threads import slices
 
-# %% ../../nbs/57_effects.ipynb #388a7065
+# %% ../../nbs/57_effects.ipynb #682b3003
 def moments(y: Array, t: Array) -> Array:
     "The four columns whose weighted means give the slope of `y` on `t`."
     return np.column_stack([y, t, t * y, t * t])
 
-# %% ../../nbs/57_effects.ipynb #653353c8
+# %% ../../nbs/57_effects.ipynb #ee4642a0
 def slope_and_gradient(means: Array) -> tuple[Array, Array]:
     "From `(m, 4)` means of `moments`, the slopes and their `(m, 4)` gradients. NaN where the treatment is constant."
     y, t, ty, tt = means.T
@@ -37,7 +37,7 @@ def slope_and_gradient(means: Array) -> tuple[Array, Array]:
     slope = (ty - t * y) / variance
     return slope, np.column_stack([-t, 2 * slope * t - y, np.ones(len(t)), -slope]) / variance[:, None]
 
-# %% ../../nbs/57_effects.ipynb #077d80a5
+# %% ../../nbs/57_effects.ipynb #f1162c85
 @dataclass(frozen=True)
 class CausalFit(ForestFit):
     "The fitted state of a causal forest. Its nodes' values are the means of `moments`."
@@ -98,7 +98,7 @@ class CausalFit(ForestFit):
         weight = self.training.weight / self.training.weight.max()
         return np.average((self.treatment - np.average(self.treatment, weights=weight)) ** 2, weights=weight)
 
-# %% ../../nbs/57_effects.ipynb #0b4c67a5
+# %% ../../nbs/57_effects.ipynb #c31ebf22
 def _ratio(top: Array, bottom: Array, weight: Array) -> tuple[float, float]:
     "The ratio of two weighted sums over independent rows, and its standard error."
     top, bottom, weight = (array[weight > 0] for array in (top, bottom, weight / weight.max()))

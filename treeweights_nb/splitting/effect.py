@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['EffectDifference']
 
-# %% ../../nbs/16_effect_criterion.ipynb #f9a897b9
+# %% ../../nbs/16_effect_criterion.ipynb #253e3d5e
 import numpy as np
 
 from ..criteria import SquaredError
 from ..jit import Array
 
-# %% ../../nbs/16_effect_criterion.ipynb #8bd7732b
+# %% ../../nbs/16_effect_criterion.ipynb #94126508
 class EffectDifference(SquaredError):
     "Separates the slopes of the first response on the second, which is the treatment."
 
