@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['Criterion', 'SquaredError', 'count_classes', 'ClassCriterion', 'Gini', 'log2', 'Entropy']
 
-# %% ../nbs/10_criteria.ipynb #824186a9
+# %% ../nbs/10_criteria.ipynb #2118caea
 import numpy as np
 
-from .jit import Array, inline
+from .jit import Array, inline, unsigned
 
-# %% ../nbs/10_criteria.ipynb #2137c95a
+# %% ../nbs/10_criteria.ipynb #4082fcd3
 class Criterion:
     """What a split should improve. Subclass it and write `score`.
 
@@ -76,7 +76,7 @@ class Criterion:
             f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
         )
 
-# %% ../nbs/10_criteria.ipynb #f140e564
+# %% ../nbs/10_criteria.ipynb #ea4bf440
 class SquaredError(Criterion):
     "The reduction in the weighted sum of squares, added over outputs."
 
@@ -95,26 +95,26 @@ class SquaredError(Criterion):
     def score(self, total: float, weight: float) -> float:
         return total * (total / weight)
 
-# %% ../nbs/10_criteria.ipynb #04fff231
+# %% ../nbs/10_criteria.ipynb #49932aca
 @inline
 def count_classes(y: Array, weight: Array, amounts: Array) -> int:
     "Give each class in the node a row of `amounts`, holding the weights of its members; return their number."
-    last = len(y)  # `amounts` has a spare column here, which remembers the class of each total
-    n_classes = 0
+    place = amounts[:, len(y)]  # `amounts` has one spare column
+    for label in range(len(place)):
+        place[label] = 0
     for i in range(len(y)):
-        k = 0
-        for earlier in range(n_classes):
-            k += (earlier + 1) * (amounts[earlier, last] == y[i, 0])
-        if k == 0:
-            amounts[n_classes, last] = y[i, 0]
-            n_classes += 1
+        place[unsigned(y[i, 0])] = 1
+    n_classes = 0
+    for label in range(len(place)):
+        place[label], n_classes = n_classes, n_classes + int(place[label])
     for k in range(n_classes):
-        label = amounts[k, last]
         for i in range(len(y)):
-            amounts[k, i] = weight[i] if y[i, 0] == label else 0.0
+            amounts[k, i] = 0
+    for i in range(len(y)):
+        amounts[unsigned(place[unsigned(y[i, 0])]), i] = weight[i]
     return n_classes
 
-# %% ../nbs/10_criteria.ipynb #10a12d0e
+# %% ../nbs/10_criteria.ipynb #246db0b2
 class ClassCriterion(Criterion):
     "A criterion for classes. Each total is the weight of one class; subclasses write `score`."
 
@@ -126,7 +126,7 @@ class ClassCriterion(Criterion):
     def describe(self, y: Array, weight: Array, amounts: Array) -> int:
         return count_classes(y, weight, amounts)
 
-# %% ../nbs/10_criteria.ipynb #d8bcab34
+# %% ../nbs/10_criteria.ipynb #2a56396e
 class Gini(ClassCriterion):
     "The reduction in Gini impurity."
 
@@ -145,7 +145,7 @@ class Gini(ClassCriterion):
             amounts[0, i] = amounts[0, i] * (second * scale) - amounts[1, i] * (first * scale)
         return 1
 
-# %% ../nbs/10_criteria.ipynb #2319e372
+# %% ../nbs/10_criteria.ipynb #f734facd
 @inline
 def log2(x: float) -> float:
     "The binary logarithm of a positive, normal float, in a form that vectorises."
@@ -163,7 +163,7 @@ def log2(x: float) -> float:
 _BITS_OF_ROOT_HALF = int(np.sqrt(0.5).view(np.int64))
 _TWO_OVER_LN2 = 2 / np.log(2)
 
-# %% ../nbs/10_criteria.ipynb #7be21384
+# %% ../nbs/10_criteria.ipynb #e9ea4d2a
 class Entropy(ClassCriterion):
     "The reduction in entropy, in bits."
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Planter', 'refill', 'new_planter', 'plant_all']
 
-# %% ../nbs/41_planting.ipynb #a3520f05
+# %% ../nbs/41_planting.ipynb #5f4f100b
 import threading
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,17 +17,18 @@ from joblib.parallel import SequentialBackend, ThreadingBackend, get_active_back
 from .base import Training
 from .criteria import Criterion
 from .jit import Array, as_floats
+from .kernels.draws import divide, new_stream
 from .kernels.encode import Ranked, rank_columns
 from .kernels.grow import Grower, Limits
-from .kernels.layout import Trees
+from .kernels.layout import Stack, Trees
 from .kernels.leaves import fill_leaves, prune_by_cost, prune_empty
 from .kernels.traverse import find_leaves
 from .parameters import check_number
-from .sampling import Sample, Sampler, choose
+from .sampling import Sample, Sampler
 from .threads import in_parallel, progress_bar
 from .tree_settings import read_limits
 
-# %% ../nbs/41_planting.ipynb #c9b49518
+# %% ../nbs/41_planting.ipynb #25604c2e
 @dataclass
 class Planter:
     "Makes the trees of one fit."
@@ -45,9 +46,8 @@ class Planter:
 
     def plant(self, number: int, sample: Sample | None = None) -> tuple[Trees, Array]:
         "The tree with this number, and the packed bits of the rows that it used. `sample` replaces the draw."
-        rng = self.sampler.generator("tree", number)
-        sample = sample or self.sampler.draw(number, rng)
-        tree, leaves = self._grow(sample, rng)
+        sample = sample or self.sampler.draw(number)
+        tree, leaves = self._grow(sample, new_stream(self.sampler.seed, "columns", number))
         used = np.zeros(len(self.training.X), bool)
         used[sample.rows] = True
         if sample.filling is not None:
@@ -59,17 +59,14 @@ class Planter:
         "What a row counts for, each time it is listed in a leaf."
         return self.training.weight if self.fills_all else self.sampler.row_weight
 
-    def _grow(self, sample: Sample, rng: np.random.Generator) -> tuple[Trees, Array | None]:
+    def _grow(self, sample: Sample, stream: Array) -> tuple[Trees, Array | None]:
         "The unfilled tree, and the leaves of the sample's rows if growing has found them."
         grower, weight = self._grower(), self.sampler.row_weight
-        if sample.repeats is not None:
-            weight = np.empty(len(weight))
-            weight[sample.rows] = self.sampler.row_weight[sample.rows] * sample.repeats
-        columns = choose(np.arange(self.training.X.shape[1]), self.n_columns, rng)
-        tree = grower.grow(sample.rows, weight, columns, seed=int(rng.integers(2**62)))
+        columns, _ = divide(np.arange(self.training.X.shape[1]), self.n_columns, stream)
+        tree = grower.grow(sample.rows, weight, columns, int(stream[0]), sample.repeats)
         if self.ccp_alpha:
-            return prune_by_cost(tree, self.ccp_alpha * weight[sample.rows].sum()), None
-        return tree, grower.leaf_of[sample.rows]
+            return prune_by_cost(tree, self.ccp_alpha * grower.mass), None
+        return tree, grower.leaf_of.take(sample.rows)
 
     def _fill(self, tree: Trees, sample: Sample, leaves: Array | None) -> Trees:
         rows, repeats = sample.rows, sample.repeats
@@ -93,7 +90,7 @@ class Planter:
     def __getstate__(self) -> dict:
         return vars(self) | {"_growers": {}}
 
-# %% ../nbs/41_planting.ipynb #3c5fec1f
+# %% ../nbs/41_planting.ipynb #5085596f
 def refill(
     tree: Trees, training: Training, row_weight: Array, rows: Array, repeats: Array | None = None
 ) -> Trees:
@@ -102,7 +99,7 @@ def refill(
     tree, leaves = prune_empty(tree, find_leaves(tree, X)[0])
     return fill_leaves(tree, rows, leaves, repeats, row_weight, training.y, training.n_classes)
 
-# %% ../nbs/41_planting.ipynb #71a052b8
+# %% ../nbs/41_planting.ipynb #af07f4a1
 def new_planter(
     model: Any,
     training: Training,
@@ -118,7 +115,7 @@ def new_planter(
     ccp_alpha = check_number("ccp_alpha", model.ccp_alpha, "[0, inf)") * training.y.shape[1]
     weight = np.zeros(n)
     weight[sampler.splitting_rows] = training.weight[sampler.splitting_rows]
-    responses = criterion.responses(training.X, training.y, weight, sampler.generator("criterion"))
+    responses = criterion.responses(training.X, training.y, weight, np.random.default_rng(sampler.seed))
     responses = as_floats(responses)
     if responses.ndim != 2 or len(responses) != n or responses.size == 0:
         raise ValueError(
@@ -131,20 +128,23 @@ def new_planter(
         training, sampler, criterion, limits, ccp_alpha, n_columns or d, fills_all, data, responses
     )
 
-# %% ../nbs/41_planting.ipynb #0613f364
+# %% ../nbs/41_planting.ipynb #1519f753
 def plant_all(
     planter: Planter, numbers: range, n_threads: int, verbose: Any
 ) -> tuple[list[Trees], list[Array]]:
-    "The trees with these `numbers`, and the bits of the rows that each used."
+    "The trees with these `numbers`, as one ensemble in a list, and the bits of the rows that each used."
+    stack = Stack(len(numbers))
     with progress_bar(len(numbers), verbose) as bar:
 
-        def counted(planted: Any) -> Any:
+        def keep(number: int, tree: Trees, used: Array) -> Array:
+            stack.put(number - numbers.start, tree)
             bar.update()
-            return planted
+            return used
 
         if isinstance(get_active_backend(prefer="threads")[0], ThreadingBackend | SequentialBackend):
-            planted = in_parallel(lambda number: counted(planter.plant(number)), numbers, n_threads)
+            used = in_parallel(lambda number: keep(number, *planter.plant(number)), numbers, n_threads)
         else:
             tasks = (joblib.delayed(planter.plant)(number) for number in numbers)
-            planted = list(map(counted, joblib.Parallel(n_threads, return_as="generator")(tasks)))
-    return [tree for tree, _ in planted], [used for _, used in planted]
+            planted = joblib.Parallel(n_threads, return_as="generator")(tasks)
+            used = [keep(number, *result) for result, number in zip(planted, numbers)]
+    return [stack.trees()] if numbers else [], used

@@ -5,19 +5,30 @@
 # %% auto #0
 __all__ = ['discount_for_levels', 'with_categories']
 
-# %% ../../nbs/25_categories.ipynb #01da8bb9
+# %% ../../nbs/25_categories.ipynb #68d99b48
 from typing import Any
 
 import numpy as np
 
 from ..jit import Array, address_of, inline, kernel, shared_type, unsigned
 from .encode import MISSING
-from .lanes import LANES, add_to
+from treeweights_nb.kernels.lanes import (
+    LANES,
+    add_to,
+    gather,
+    load,
+    maximum,
+    minimum,
+    spread,
+    store,
+    where,
+    whole,
+)
 from .layout import FLAG_BITS, IS_SET, MISSING_RIGHT, NODE, write_set
 from .search import Search
 from .sort import key_of, pack, payload_of, sort_by_key
 
-# %% ../../nbs/25_categories.ipynb #ae67fdd4
+# %% ../../nbs/25_categories.ipynb #fbf4a927
 @inline
 def discount_for_levels(between: float, own: float, n_levels: int) -> float:
     "The share of a categorical gain that counts, given B and D."
@@ -28,7 +39,7 @@ def discount_for_levels(between: float, own: float, n_levels: int) -> float:
 
 _FREE_LEVELS = 3
 
-# %% ../../nbs/25_categories.ipynb #68bd2395
+# %% ../../nbs/25_categories.ipynb #cc5d0866
 @inline
 def _sum_levels(s: Any, lane: int) -> int:
     "Total the lane's centred amounts by level, list the levels in `s.items`, and return their number."
@@ -41,14 +52,62 @@ def _sum_levels(s: Any, lane: int) -> int:
         add_to(sums, 4 * level, (weight[i], amount, amount * amount, 0.0))
     return n_levels
 
-# %% ../../nbs/25_categories.ipynb #33a84d15
+# %% ../../nbs/25_categories.ipynb #001f098b
+@inline
+def _order_by_pairs(s: Any) -> None:
+    keys, weight, k, scratch = s.keys, s.node_weight, s.n_rows, s.along
+    amounts, means, firsts = scratch.gain, scratch.weight, scratch.key
+    is_set = gather(s.data.n_levels, 0, load(s.lane_column, 0)) > 0
+    variant = where(is_set, load(s.lane_variant, 0), spread(0))
+    mean = gather(s.totals, 0, minimum(variant, s.n_totals - 1)) / s.mass
+    for i in range(k):
+        store(
+            amounts,
+            i * LANES,
+            gather(s.amounts, i, minimum(variant, s.n_totals - 1) * s.amounts.shape[1]) - mean * weight[i],
+        )
+    between = own = n_levels = spread(0.0)
+    reach = spread(1e-300)
+    for i in range(k):
+        level, amount = load(keys, i * LANES), load(amounts, i * LANES)
+        mass, total, first = spread(0.0), spread(0.0), spread(np.int32(k))
+        for other in range(k):
+            same = load(keys, other * LANES) == level
+            mass, total = (
+                where(same, mass + weight[other], mass),
+                where(same, total + load(amounts, other * LANES), total),
+            )
+            first = where(same, minimum(first, other), first)
+        mean = total / mass
+        between, own = between + amount * mean, own + amount * (amount / mass)
+        n_levels, reach = where(first == i, n_levels + 1, n_levels), maximum(maximum(reach, mean), mean * -1)
+        store(means, i * LANES, mean)
+        store(firsts, i * LANES, first)
+    for i in range(k):
+        rounded = whole(maximum(spread(1.0), (load(means, i * LANES) / reach + 1) * 2**23 + 1.5))
+        store(
+            keys,
+            i * LANES,
+            where(is_set, rounded * _FEW_ROWS + load(firsts, i * LANES), load(keys, i * LANES)),
+        )
+    for lane in range(s.n_lanes):
+        if is_set[lane]:
+            s.lane_discount[lane] = discount_for_levels(between[lane], own[lane], int(n_levels[lane]))
+
+
+_FEW_ROWS = 32
+
+# %% ../../nbs/25_categories.ipynb #cca49c9a
 @kernel
 def _order_levels(s: Any) -> int:
-    "In each categorical lane, replace levels by their places in the order of means, and set the discount."
+    "In each categorical lane, replace levels by keys in the order of their means, and set the discount."
     keys, sums, items, place = s.keys, s.level_sums, s.items, s.level_place
     for lane in range(s.n_lanes):
         if s.data.n_levels[s.lane_column[lane]] == 0:
             continue
+        if s.n_rows <= _FEW_ROWS:
+            _order_by_pairs(s)
+            break
         n_levels, between, own, reach = _sum_levels(s, lane), 0.0, 0.0, 1e-300
         for t in range(n_levels):
             level = unsigned(items[t])
@@ -68,7 +127,7 @@ def _order_levels(s: Any) -> int:
             keys[unsigned(i * LANES + lane)] = place[unsigned(keys[unsigned(i * LANES + lane)])]
     return 0
 
-# %% ../../nbs/25_categories.ipynb #a3291e62
+# %% ../../nbs/25_categories.ipynb #ca3ba8db
 @kernel
 def _write_levels(s: Any, rows: Array, nodes: Array, sets: Array, at: int) -> int:
     "Write the best split, which is on a categorical column, into `nodes[0]` and `sets[at:]`; return the set's end."
@@ -90,7 +149,7 @@ def _write_levels(s: Any, rows: Array, nodes: Array, sets: Array, at: int) -> in
     nodes[0].question = s.best_column << FLAG_BITS | IS_SET | MISSING_RIGHT * missing_right
     return write_set(sets, at, items, n_codes)
 
-# %% ../../nbs/25_categories.ipynb #8c0b0ad0
+# %% ../../nbs/25_categories.ipynb #0b1780ac
 def with_categories(search: Search) -> Search:
     "The workspace, ready for the categorical columns of its data."
     if not search.data.n_levels.any():

@@ -4,21 +4,21 @@
 
 # %% auto #0
 __all__ = ['NODE', 'MISSING_RIGHT', 'IS_SET', 'FLAG_BITS', 'SET_SLACK', 'write_set', 'in_set', 'goes_right', 'midpoint', 'Trees',
-           'unfilled_tree', 'concatenate']
+           'unfilled_tree', 'Stack', 'concatenate']
 
-# %% ../../nbs/20_layout.ipynb #d3452940
+# %% ../../nbs/20_layout.ipynb #bada9cb3
+import threading
 from typing import NamedTuple
 
 import numpy as np
 
 from ..jit import Array, helper, inline, unsigned
-from ..threads import join
 
-# %% ../../nbs/20_layout.ipynb #e6393576
+# %% ../../nbs/20_layout.ipynb #bf6bad09
 NODE = np.dtype([("threshold", np.float64), ("jump", np.uint32), ("question", np.uint32)])
 MISSING_RIGHT, IS_SET, FLAG_BITS = 1, 2, 2
 
-# %% ../../nbs/20_layout.ipynb #2adadeff
+# %% ../../nbs/20_layout.ipynb #a6f013a7
 @helper
 def write_set(sets: Array, at: int, codes: Array, n_codes: int) -> int:
     "Store the ascending `codes[:n_codes]` at `sets[at]`, in at most `n_codes + SET_SLACK` words; return the end."
@@ -38,7 +38,7 @@ def write_set(sets: Array, at: int, codes: Array, n_codes: int) -> int:
 
 SET_SLACK = 9
 
-# %% ../../nbs/20_layout.ipynb #d9659e2d
+# %% ../../nbs/20_layout.ipynb #ba4c561f
 @inline
 def in_set(sets: Array, at: int, code: int) -> bool:
     "Whether the set at `sets[at]` holds `code`."
@@ -53,7 +53,7 @@ def in_set(sets: Array, at: int, code: int) -> bool:
         length -= half
     return sets[unsigned(low)] == code
 
-# %% ../../nbs/20_layout.ipynb #7470ecb5
+# %% ../../nbs/20_layout.ipynb #f8255845
 @inline
 def goes_right(x: float, threshold: float, question: int, sets: Array) -> bool:
     "The answer of a node to the value `x` of its column."
@@ -62,14 +62,14 @@ def goes_right(x: float, threshold: float, question: int, sets: Array) -> bool:
         return in_set(sets, np.int64(threshold), np.int64(x)) != missing_right  # type: ignore[arg-type]
     return (x > threshold) | ((x != x) & missing_right)
 
-# %% ../../nbs/20_layout.ipynb #0a4b2af8
+# %% ../../nbs/20_layout.ipynb #fd4329f0
 @inline
 def midpoint(below: float, above: float) -> float:
     "A threshold with `below <= threshold < above`."
     middle = below / 2 + above / 2
     return middle if below <= middle < above else below
 
-# %% ../../nbs/20_layout.ipynb #ef37c84e
+# %% ../../nbs/20_layout.ipynb #ce820501
 class Trees(NamedTuple):
     "Trees laid end to end. A leaf's id is its position counted from its own root."
 
@@ -116,7 +116,7 @@ class Trees(NamedTuple):
             level, depth = np.concatenate([left, left + 1]), depth + 1
         return depth
 
-# %% ../../nbs/20_layout.ipynb #228460d0
+# %% ../../nbs/20_layout.ipynb #721e280b
 def unfilled_tree(nodes: Array, gain: Array, sets: Array) -> Trees:
     "One tree, made of copies of these arrays, with nobody in its leaves yet."
     nodes, nothing = nodes.view(np.uint8).copy().view(NODE), np.empty(0)
@@ -124,21 +124,58 @@ def unfilled_tree(nodes: Array, gain: Array, sets: Array) -> Trees:
         np.array([0, len(nodes)]), nodes, sets.copy(), gain.copy(), nothing, nothing, nothing, nothing
     )
 
-# %% ../../nbs/20_layout.ipynb #77daaf11
+# %% ../../nbs/20_layout.ipynb #f0fc370d
+class Stack:
+    "Lays `n_parts` ensembles end to end. They may arrive from any thread, in any order."
+
+    def __init__(self, n_parts: int) -> None:
+        self.n_parts, self.n_done, self.lock = n_parts, 0, threading.Lock()
+        self.early: dict[int, Trees] = {}
+        self.arrays: dict[str, Array] = {}
+        self.ends = dict.fromkeys(Trees._fields, 0)
+
+    def put(self, number: int, part: Trees) -> None:
+        "Hand over the part with this number, counted from 0."
+        with self.lock:
+            self.early[number] = part
+            while self.n_done in self.early:
+                self._append(self.early.pop(self.n_done))
+                self.n_done += 1
+
+    def trees(self) -> Trees:
+        "All the parts as one."
+        ends = self.ends | {"roots": self.ends["roots"] + 1, "start": self.ends["start"] + 1}
+        return Trees(**{name: array[: ends[name]] for name, array in self.arrays.items()})
+
+    def _append(self, part: Trees) -> None:
+        shifts, sets_before = {"roots": self.ends["nodes"], "start": self.ends["members"]}, self.ends["sets"]
+        for name, source in zip(Trees._fields, part):
+            target = self._room(name, source)
+            if name in shifts:
+                np.add(source, shifts[name], out=target)
+            elif name == "nodes":
+                target.view(np.uint8)[:] = source.view(np.uint8)  # NumPy would copy records field by field
+                if len(part.sets):
+                    target["threshold"] += sets_before * (target["question"] & IS_SET > 0)
+            else:
+                target[:] = source
+            self.ends[name] += len(source) - (name in shifts)
+
+    def _room(self, name: str, source: Array) -> Array:
+        begin, end, array = self.ends[name], self.ends[name] + len(source), self.arrays.get(name)
+        if array is None or end > len(array):
+            expected = end + int(1.25 * end / (self.n_done + 1) * (self.n_parts - self.n_done - 1))
+            self.arrays[name] = np.empty((expected, *source.shape[1:]), source.dtype)
+            if array is not None:
+                self.arrays[name][:begin] = array[:begin]
+        return self.arrays[name][begin:end]
+
+# %% ../../nbs/20_layout.ipynb #cd123d7a
 def concatenate(parts: list[Trees], n_threads: int = 1) -> Trees:
-    "Lay `parts` end to end. The list is emptied, to free their memory on the way."
+    "`parts` laid end to end."
     if len(parts) == 1:
-        return parts.pop()
-    pieces = dict(zip(Trees._fields, map(list, zip(*parts))))
-    parts.clear()
-    ends = {name: np.cumsum([0, *map(len, arrays)]) for name, arrays in pieces.items()}
-    joined = {}
-    for name, target in (("roots", "nodes"), ("start", "members")):
-        pieces[name] = [offsets[:-1] for offsets in pieces[name]] + [np.zeros(1, np.int64)]
-        joined[name] = join(pieces.pop(name), n_threads, ends[target])
-    joined |= {name: join(arrays, n_threads) for name, arrays in pieces.items()}
-    if len(joined["sets"]):
-        for low, high, shift in zip(ends["nodes"], ends["nodes"][1:], ends["sets"]):
-            nodes = joined["nodes"][low:high]
-            nodes["threshold"][nodes["question"] & IS_SET > 0] += shift
-    return Trees(**joined)
+        return parts[0]
+    stack = Stack(len(parts))
+    for number, part in enumerate(parts):
+        stack.put(number, part)
+    return stack.trees()

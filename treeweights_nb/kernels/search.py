@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_BUCKETS', 'MAX_CUTS', 'TIE', 'Cuts', 'Search', 'new_search', 'enter_node', 'score_cuts', 'offer']
 
-# %% ../../nbs/22_search.ipynb #2d9fa2e7
+# %% ../../nbs/22_search.ipynb #652fc827
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ MAX_BUCKETS = 256
 MAX_CUTS = (MAX_BUCKETS + 1) * LANES
 TIE = 1e-10  # gains this close, relatively, are equal
 
-# %% ../../nbs/22_search.ipynb #dcf61aec
+# %% ../../nbs/22_search.ipynb #8baca2b0
 class Cuts(NamedTuple):
     "A list of candidate cuts, each described by what it sends left."
 
@@ -30,7 +30,7 @@ class Cuts(NamedTuple):
     key: Array  # the highest key that goes left
     gain: Array
 
-# %% ../../nbs/22_search.ipynb #0cee95e2
+# %% ../../nbs/22_search.ipynb #6a9a2423
 class Search(NamedTuple):
     "Everything that the split search reads and writes. Kernels hold it through `share`."
 
@@ -43,6 +43,8 @@ class Search(NamedTuple):
     node_weight: Array
     amounts: Array
     totals: Array
+    adders: Array  # for each total but the first, the rows that add to it: with many classes, few do
+    n_adders: Array
     # The lanes.
     keys: Array  # (rows, LANES)
     lane_column: Array
@@ -81,7 +83,7 @@ class Search(NamedTuple):
     best_key: int = 0
     best_weight: float = 0.0
 
-# %% ../../nbs/22_search.ipynb #0d8fa755
+# %% ../../nbs/22_search.ipynb #ae5232c2
 def new_search(
     data: Ranked, criterion: CompiledCriterion, y: Array, width: int, min_leaf: int, capacity: int
 ) -> Search:
@@ -101,6 +103,7 @@ def new_search(
         data, criterion, y, min_leaf,
         node_y=np.empty((capacity, y.shape[1])), node_weight=np.empty(capacity),
         amounts=np.empty((width, capacity + 1)), totals=np.empty(width),
+        adders=np.empty((width - 1, capacity), np.uint32), n_adders=np.empty(width, np.int64),
         keys=np.empty(capacity * LANES, np.int32),
         lane_column=per_lane(np.int64), lane_variant=per_lane(np.int64), lane_offset=per_lane(np.int64),
         lane_low=per_lane(np.int32), lane_high=per_lane(np.int32), lane_shift=per_lane(np.int32),
@@ -114,7 +117,7 @@ def new_search(
         best_keys=np.empty(capacity, np.int32),
     )  # fmt: skip
 
-# %% ../../nbs/22_search.ipynb #0ce6f036
+# %% ../../nbs/22_search.ipynb #e04c8633
 @helper
 def enter_node(s: Any, rows: Array, weight: Array) -> bool:
     "Describe the node that holds `rows`. False if there is nothing to separate."
@@ -133,23 +136,30 @@ def enter_node(s: Any, rows: Array, weight: Array) -> bool:
     s.n_totals = call(s.criterion.describe, (s.criterion.settings, node_y[:k], node_weight[:k], s.amounts))
     if not 0 <= s.n_totals <= len(s.totals):
         raise ValueError("A criterion's `describe` must return the number of totals, from 0 to its `width`.")
-    for j in range(s.n_totals):
-        amounts, total = s.amounts[j], 0.0
+    total, first_amounts = 0.0, s.amounts[0]
+    for i in range(k):
+        total += first_amounts[i]
+    s.totals[0] = total
+    for j in range(1, s.n_totals):
+        amounts, adders, n_adders, total = s.amounts[j], s.adders[j - 1], 0, 0.0
         for i in range(k):
-            total += amounts[i]
-        s.totals[j] = total
+            adders[unsigned(n_adders)] = i
+            n_adders += amounts[i] != 0
+        for t in range(n_adders):
+            total += amounts[adders[t]]
+        s.totals[j], s.n_adders[j] = total, n_adders
     s.n_rows, s.mass, s.lightest = k, mass, lightest
     s.best_gain, s.best_column, s.best_lane = -np.inf, -1, -1
     return s.n_totals > 0
 
-# %% ../../nbs/22_search.ipynb #5a51e4b9
+# %% ../../nbs/22_search.ipynb #bd3623e0
 @inline
 def score_cuts(s: Any, sums: Array, totals: Array, weight: Array, gain: Array) -> None:
     "Fill `gain` for the cuts with these left-hand `sums` and `weight`."
     floor = max(s.lightest, s.mass * 1e-15)
     call(s.criterion.score, (s.criterion.settings, sums, totals, weight, s.mass, floor, gain))
 
-# %% ../../nbs/22_search.ipynb #5efe681b
+# %% ../../nbs/22_search.ipynb #b21dcc17
 @helper
 def offer(s: Any, cuts: Cuts, n: int, only_lane: int) -> None:
     "Keep the best of `n` scored cuts, if it beats the best so far. `only_lane` is -1 for cuts across all lanes."

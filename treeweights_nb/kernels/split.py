@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['search_lanes']
 
-# %% ../../nbs/23_split.ipynb #74a287b5
+# %% ../../nbs/23_split.ipynb #af0fbc38
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from treeweights_nb.kernels.lanes import (
 from .search import MAX_BUCKETS, MAX_CUTS, TIE, offer, score_cuts
 from .sort import key_of, pack, payload_of, sort_by_key
 
-# %% ../../nbs/23_split.ipynb #aa045068
+# %% ../../nbs/23_split.ipynb #3359a27e
 @inline
 def _compare_pairs(s: Any) -> int:
     "List the cut at every row's key in `s.across`; return the length of the list."
@@ -48,15 +48,14 @@ def _compare_pairs(s: Any) -> int:
         sums, amounts = cuts.sums[j], s.amounts[j]
         for i in range(k):
             store(sums, i * LANES, spread(0.0))
-        for other in range(k):
-            if amounts[other] != 0:  # a row belongs to one class of many
-                key, amount = load(keys, other * LANES), amounts[other]
-                for i in range(k):
-                    total = load(sums, i * LANES)
-                    store(sums, i * LANES, where(key <= load(keys, i * LANES), total + amount, total))
+        for other in s.adders[j - 1, : s.n_adders[j]]:
+            key, amount = load(keys, other * LANES), amounts[other]
+            for i in range(k):
+                total = load(sums, i * LANES)
+                store(sums, i * LANES, where(key <= load(keys, i * LANES), total + amount, total))
     return k * LANES
 
-# %% ../../nbs/23_split.ipynb #db5e521b
+# %% ../../nbs/23_split.ipynb #d62ce2c6
 @inline
 def _choose_buckets(s: Any) -> int:
     "Give each lane the shift that fits its keys into the node's buckets; return how many are in use."
@@ -74,7 +73,7 @@ def _choose_buckets(s: Any) -> int:
 
 _ROWS_PER_BUCKET = 6
 
-# %% ../../nbs/23_split.ipynb #c30c5a9e
+# %% ../../nbs/23_split.ipynb #042bce40
 @inline
 def _fill_buckets(s: Any, n_buckets: int) -> None:
     keys, buckets, weight, first, n_lanes = s.keys, s.buckets, s.node_weight, s.amounts[0], s.n_lanes
@@ -91,14 +90,14 @@ def _fill_buckets(s: Any, n_buckets: int) -> None:
         parts, amounts = s.more_buckets[j - 1], s.amounts[j]
         for c in range(LANES * n_buckets):
             parts[0, c] = parts[1, c] = 0
-        for i in range(s.n_rows):
-            if amounts[i] != 0:
-                slot = ((load(keys, i * LANES) - low) >> shift) * LANES + (amounts[i] < 0) * MAX_CUTS
-                for lane in range(LANES):
-                    if lane < n_lanes:
-                        add_to(parts, slot[lane] + lane, (amounts[i],))
+        for i in s.adders[j - 1, : s.n_adders[j]]:
+            amount = amounts[i]
+            slot = ((load(keys, i * LANES) - low) >> shift) * LANES + (amount < 0) * MAX_CUTS
+            for lane in range(LANES):
+                if lane < n_lanes:
+                    add_to(parts, slot[lane] + lane, (amount,))
 
-# %% ../../nbs/23_split.ipynb #3e8bf48f
+# %% ../../nbs/23_split.ipynb #999da168
 @inline
 def _parts(s: Any, j: int, c: int) -> tuple:
     "The positive and the negative part of total `j` in the eight buckets from `c` on."
@@ -106,7 +105,7 @@ def _parts(s: Any, j: int, c: int) -> tuple:
         return load_every(s.buckets, 4 * c + 2, 4), load_every(s.buckets, 4 * c + 3, 4)
     return load(s.more_buckets[j - 1, 0], c), load(s.more_buckets[j - 1, 1], c)
 
-# %% ../../nbs/23_split.ipynb #71302289
+# %% ../../nbs/23_split.ipynb #4966ab45
 @inline
 def _list_edges(s: Any, n_buckets: int) -> int:
     "List the cut below every bucket in `s.across`, and one above the last; return the length of the list."
@@ -131,7 +130,7 @@ def _list_edges(s: Any, n_buckets: int) -> int:
             total += positive + negative
     return n
 
-# %% ../../nbs/23_split.ipynb #d481e8fd
+# %% ../../nbs/23_split.ipynb #60116911
 @inline
 def _bound_buckets(s: Any, n: int) -> None:
     "Set `s.bounds` to the most that a cut inside each of the `n` buckets could gain."
@@ -164,7 +163,7 @@ def _bound_buckets(s: Any, n: int) -> None:
 
 _CORNER_BATCH = 32 * LANES
 
-# %% ../../nbs/23_split.ipynb #aedd5a6e
+# %% ../../nbs/23_split.ipynb #763ead14
 @inline
 def _lane_bounds(s: Any, n: int) -> Any:
     "Discount the bounds, strike out the buckets that hide no allowed cut, and return each lane's highest."
@@ -180,7 +179,7 @@ def _lane_bounds(s: Any, n: int) -> Any:
         tops = maximum(tops, bound)
     return tops
 
-# %% ../../nbs/23_split.ipynb #8f80c546
+# %% ../../nbs/23_split.ipynb #c36d75c9
 @inline
 def _collect_survivors(s: Any, lane: int, n_buckets: int, level: float) -> int:
     "Put the rows of the lane's buckets whose bound reaches `level` into `s.items`; return their number."
@@ -194,7 +193,7 @@ def _collect_survivors(s: Any, lane: int, n_buckets: int, level: float) -> int:
         n += alive[unsigned((key - low) >> shift)]
     return n
 
-# %% ../../nbs/23_split.ipynb #9cde42ad
+# %% ../../nbs/23_split.ipynb #10cfb714
 @inline
 def _scan_sorted(s: Any, lane: int, n: int) -> None:
     "Offer every cut between the `n` sorted `s.items`."
@@ -222,7 +221,7 @@ def _scan_sorted(s: Any, lane: int, n: int) -> None:
             offer(s, cuts, c, lane)
             c = 0
 
-# %% ../../nbs/23_split.ipynb #c1fa7a82
+# %% ../../nbs/23_split.ipynb #e835b96a
 @inline
 def _score_prefixes(s: Any) -> None:
     k = s.n_rows
@@ -235,7 +234,7 @@ def _score_prefixes(s: Any) -> None:
             (s.criterion.settings, s.node_y[:k], s.node_weight[:k], order, s.prefixes[side, :k], spare),
         )
 
-# %% ../../nbs/23_split.ipynb #08becdb0
+# %% ../../nbs/23_split.ipynb #571801c1
 @inline
 def search_lanes(s: Any) -> None:
     "Improve the best split by the cuts of the filled lanes. Unused lanes must have a discount of NaN."
@@ -270,7 +269,7 @@ def search_lanes(s: Any) -> None:
 _SMALL_NODE = 40
 _TINY = 1e-300
 
-# %% ../../nbs/23_split.ipynb #d9e3f38a
+# %% ../../nbs/23_split.ipynb #d86cc0f5
 @inline
 def _use_one_bucket(s: Any) -> None:
     store(s.lane_shift, 0, spread(np.int32(31)))

@@ -5,85 +5,95 @@
 # %% auto #0
 __all__ = ['NO_LEAF', 'find_leaves', 'sum_values', 'point_batches']
 
-# %% ../../nbs/27_traverse.ipynb #60ac6da7
+# %% ../../nbs/27_traverse.ipynb #dd58af10
 import numpy as np
 
 from ..jit import Array, inline, kernel, unsigned
-from .layout import FLAG_BITS, Trees, goes_right
+from .layout import FLAG_BITS, MISSING_RIGHT, Trees, goes_right
 from ..threads import in_parallel, slices
 
 NO_LEAF = -1  # stands for a leaf where a tree must not count, as when the row is in its sample
 
-# %% ../../nbs/27_traverse.ipynb #4a689d40
-_CROWD = 256
-_SWEEPS = 4
-
-
+# %% ../../nbs/27_traverse.ipynb #368670cf
 @inline
-def _sweep(nodes: Array, sets: Array, x: Array, at: Array, row: Array, n: int, plain: bool) -> None:
-    "Move `n` walkers down one level. `plain` promises that there are no missing values and no sets."
-    if plain:
-        for i in range(n):
-            node = nodes[at[i]]
-            at[i] += unsigned(node.jump) + unsigned(
-                x[row[i] + unsigned(node.question >> FLAG_BITS)] > node.threshold
-            )
-    else:
-        for i in range(n):
-            node = nodes[at[i]]
-            value = x[row[i] + unsigned(node.question >> FLAG_BITS)]
-            at[i] += unsigned(node.jump) + unsigned(goes_right(value, node.threshold, node.question, sets))
+def _step(nodes: Array, sets: Array, x: Array, at: int, row: int, kind: int) -> int:
+    "Where the point that starts at `x[row]` goes from the node `at`."
+    node = nodes[at]
+    value = x[row + unsigned(node.question >> FLAG_BITS)]
+    if kind == _COMPLETE:
+        return at + node.jump + unsigned(value > node.threshold)
+    question = node.question & MISSING_RIGHT if kind == _NUMERIC else node.question
+    return at + node.jump + unsigned(goes_right(value, node.threshold, question, sets))
 
-# %% ../../nbs/27_traverse.ipynb #ee5b691e
+
+_COMPLETE, _NUMERIC, _ANY = range(3)  # no missing values and no sets; no sets; anything
+
+# %% ../../nbs/27_traverse.ipynb #7ec40070
+@inline
+def _descend(
+    nodes: Array, sets: Array, x: Array, d: int, at: Array, crowd: Array, n_sweeps: int, kind: int
+) -> int:
+    "Leave in `at` the leaf of each point in `x`. Return how many sweeps it took for half of them to arrive."
+    n = len(at)
+    for i in range(n):
+        at[i], crowd[i] = 0, i
+    for _ in range(n_sweeps):
+        for i in range(n):
+            at[i] = _step(nodes, sets, x, at[i], unsigned(i * d), kind)
+    typical = n_sweeps - 1
+    while n:
+        n_walking = unsigned(0)
+        for t in range(n):
+            i = crowd[t]
+            node = _step(nodes, sets, x, at[i], i * unsigned(d), kind)
+            crowd[n_walking] = i
+            n_walking += unsigned(node != at[i])
+            at[i] = node
+        n = np.int64(n_walking)  # type: ignore[assignment]
+        typical += 2 * n > len(at)
+    return max(typical, 0)
+
+# %% ../../nbs/27_traverse.ipynb #56d3fa4f
 @kernel
 def _walk(
     roots: Array, nodes: Array, sets: Array, x: Array, d: int, leaves: Array, first: int, crowd: Array
 ) -> None:
     "Set `leaves[m, first + i]` for every tree m and every row i of the flattened points `x`."
-    at, row, tree, place = crowd[0], crowd[1], crowd[2], crowd[3]
-    plain = len(sets) == 0
-    for j in range(len(x)):
-        plain &= x[j] == x[j]
-    n_points, next_tree, next_point, n = len(x) // d, 0, 0, 0
-    while n or next_tree < len(leaves):
-        while n < _CROWD and next_tree < len(leaves):
-            joining, root = min(_CROWD - n, n_points - next_point), roots[next_tree]
-            for i in range(joining):
-                slot = unsigned(n + i)
-                at[slot], row[slot] = root, (next_point + i) * d
-                tree[slot], place[slot] = next_tree, first + next_point + i
-            n, next_point = n + joining, next_point + joining
-            if next_point == n_points:
-                next_tree, next_point = next_tree + 1, 0
-        for _ in range(_SWEEPS):
-            _sweep(nodes, sets, x, at, row, n, plain)
-        walking = unsigned(0)
-        for i in range(n):
-            node, m, point = at[i], tree[i], place[i]
-            leaves[m, point] = node - unsigned(roots[m])
-            at[walking], row[walking], tree[walking], place[walking] = node, row[i], m, point
-            walking += unsigned(nodes[node].jump != 0)
-        n = np.int64(walking)  # type: ignore[assignment]
+    complete = len(sets) == 0 and d < 16 * len(leaves)  # in wider data, looking costs more than it saves
+    if complete:
+        for j in range(len(x)):
+            complete &= x[j] == x[j]
+    n_points, n_sweeps = len(x) // d, 0
+    for m in range(len(leaves)):
+        tree = nodes[roots[m] :]
+        for begin in range(0, n_points, len(crowd)):
+            points, at = x[begin * d :], leaves[m, first + begin : first + min(begin + len(crowd), n_points)]
+            if complete:
+                n_sweeps = _descend(tree, sets, points, d, at, crowd, n_sweeps, _COMPLETE)
+            elif len(sets) == 0:
+                n_sweeps = _descend(tree, sets, points, d, at, crowd, n_sweeps, _NUMERIC)
+            else:
+                n_sweeps = _descend(tree, sets, points, d, at, crowd, n_sweeps, _ANY)
 
-# %% ../../nbs/27_traverse.ipynb #1074ab60
+# %% ../../nbs/27_traverse.ipynb #7ea80e9e
 def find_leaves(trees: Trees, X: Array, n_threads: int = 1) -> Array:
     "The `(trees, points)` int32 leaf ids of the rows of the C-ordered float64 matrix `X`."
-    leaves = np.empty((trees.n_trees, len(X)), np.int32)
+    leaves, (n, d) = np.empty((trees.n_trees, len(X)), np.int32), X.shape
 
     def walk(piece: tuple[slice, slice]) -> None:
         some, points = piece
-        roots, x, crowd = trees.roots[some], X[points].reshape(-1), np.empty((4, _CROWD), np.uint64)
-        _walk(roots, trees.nodes, trees.sets, x, X.shape[1], leaves[some], points.start, crowd)
+        roots, x, crowd = trees.roots[some], X[points].reshape(-1), np.empty(_CROWD, np.uint32)
+        _walk(roots, trees.nodes, trees.sets, x, d, leaves[some].view(np.uint32), points.start, crowd)
 
-    batches = slices(len(X), _BATCH)
-    groups = slices(trees.n_trees, _PIECE // max(min(len(X), _BATCH), 1))
-    in_parallel(walk, [(some, points) for some in groups for points in batches], n_threads)
+    batch = min(max(2**15 // d, 2 * len(trees.nodes) // trees.n_trees // max(d // 8, 1), _CROWD), 2**15, n)
+    groups, batches = slices(trees.n_trees, _PIECE // max(batch, 1)), slices(n, batch)
+    in_parallel(walk, [(some, points) for points in batches for some in groups], n_threads)
     return leaves
 
 
-_BATCH, _PIECE = 2**14, 2**15
+_CROWD, _PIECE = 128, 2**15
 
-# %% ../../nbs/27_traverse.ipynb #45114680
+# %% ../../nbs/27_traverse.ipynb #09475563
 @kernel
 def _add_values(roots: Array, value: Array, leaves: Array, first: int, totals: Array) -> None:
     for m in range(len(leaves)):
@@ -98,7 +108,7 @@ def _add_values(roots: Array, value: Array, leaves: Array, first: int, totals: A
                 for j in range(value.shape[1]):
                     totals[i, j] += values[unsigned(reached[i]), j]
 
-# %% ../../nbs/27_traverse.ipynb #f6d0f72f
+# %% ../../nbs/27_traverse.ipynb #e121730e
 def sum_values(trees: Trees, leaves: Array, n_threads: int = 1) -> Array:
     "The `(points, outputs)` sums over trees of the values of `leaves`, skipping `NO_LEAF`."
     totals = np.zeros((leaves.shape[1], trees.value.shape[1]))
@@ -110,7 +120,7 @@ def sum_values(trees: Trees, leaves: Array, n_threads: int = 1) -> Array:
     in_parallel(add, slices(len(totals), share_of_thread), n_threads)
     return totals
 
-# %% ../../nbs/27_traverse.ipynb #610aa69e
+# %% ../../nbs/27_traverse.ipynb #5fc6df8e
 def point_batches(n_points: int, n_trees: int) -> list[slice]:
     "Batches of points whose leaf ids fill at most 64 MB."
     return slices(n_points, 2**24 // n_trees)
