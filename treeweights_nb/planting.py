@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Planter', 'refill', 'new_planter', 'plant_all']
 
-# %% ../nbs/41_planting.ipynb #5f4f100b
+# %% ../nbs/41_planting.ipynb #c1ce2bf2
 import threading
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,7 +28,7 @@ from .sampling import Sample, Sampler
 from .threads import in_parallel, progress_bar
 from .tree_settings import read_limits
 
-# %% ../nbs/41_planting.ipynb #25604c2e
+# %% ../nbs/41_planting.ipynb #e4d5d65f
 @dataclass
 class Planter:
     "Makes the trees of one fit."
@@ -90,7 +90,7 @@ class Planter:
     def __getstate__(self) -> dict:
         return vars(self) | {"_growers": {}}
 
-# %% ../nbs/41_planting.ipynb #5085596f
+# %% ../nbs/41_planting.ipynb #94c7e16f
 def refill(
     tree: Trees, training: Training, row_weight: Array, rows: Array, repeats: Array | None = None
 ) -> Trees:
@@ -99,7 +99,7 @@ def refill(
     tree, leaves = prune_empty(tree, find_leaves(tree, X)[0])
     return fill_leaves(tree, rows, leaves, repeats, row_weight, training.y, training.n_classes)
 
-# %% ../nbs/41_planting.ipynb #af07f4a1
+# %% ../nbs/41_planting.ipynb #a6f2d216
 def new_planter(
     model: Any,
     training: Training,
@@ -128,7 +128,7 @@ def new_planter(
         training, sampler, criterion, limits, ccp_alpha, n_columns or d, fills_all, data, responses
     )
 
-# %% ../nbs/41_planting.ipynb #1519f753
+# %% ../nbs/41_planting.ipynb #05d2fcf2
 def plant_all(
     planter: Planter, numbers: range, n_threads: int, verbose: Any
 ) -> tuple[list[Trees], list[Array]]:

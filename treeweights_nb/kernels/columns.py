@@ -6,7 +6,7 @@
 __all__ = ['rank_of', 'is_constant', 'count_lanes', 'fill_lanes', 'keep_best_lane', 'part_two_rows', 'note_neighbours',
            'write_threshold']
 
-# %% ../../nbs/24_columns.ipynb #bd0fc3d6
+# %% ../../nbs/24_columns.ipynb #a540cffd
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from .layout import FLAG_BITS, MISSING_RIGHT, midpoint
 from .search import score_cuts
 from .sort import pack, payload_of
 
-# %% ../../nbs/24_columns.ipynb #1a91d4a4
+# %% ../../nbs/24_columns.ipynb #39d621d5
 @inline
 def rank_of(s: Any, row: int, column: int) -> int:
     return s.data.ranks[unsigned(row * s.data.row_step + column * s.data.column_step)]
@@ -33,13 +33,13 @@ def is_constant(s: Any, rows: Array, column: int) -> bool:
             return False
     return True
 
-# %% ../../nbs/24_columns.ipynb #739af140
+# %% ../../nbs/24_columns.ipynb #14740264
 @inline
 def count_lanes(s: Any, column: int) -> int:
     "How many lanes it takes to try every useful cut of `column`."
     return s.n_totals if s.data.n_levels[column] else 1 + s.data.has_missing[column]
 
-# %% ../../nbs/24_columns.ipynb #69828bbc
+# %% ../../nbs/24_columns.ipynb #067c9550
 @inline
 def fill_lanes(s: Any, rows: Array) -> None:
     "Set the keys, ranges and discounts of the `s.n_lanes` lanes, whose columns and variants are chosen."
@@ -71,7 +71,7 @@ def fill_lanes(s: Any, rows: Array) -> None:
     store(s.lane_low, 0, low)
     store(s.lane_high, 0, high)
 
-# %% ../../nbs/24_columns.ipynb #b9786344
+# %% ../../nbs/24_columns.ipynb #f9d50a1a
 @inline
 def keep_best_lane(s: Any) -> None:
     "If the best split so far lies in these lanes, save its keys before other columns replace them."
@@ -81,7 +81,7 @@ def keep_best_lane(s: Any) -> None:
             best_keys[i] = keys[unsigned(i * LANES + lane)]
         s.best_column, s.best_discount, s.best_lane = s.lane_column[lane], s.lane_discount[lane], -1
 
-# %% ../../nbs/24_columns.ipynb #29cdd0e8
+# %% ../../nbs/24_columns.ipynb #53b6cbc1
 @inline
 def part_two_rows(s: Any, rows: Array, column: int) -> None:
     "Make the only cut of two rows that differ in `column` the best split, if the criterion allows it."
@@ -96,7 +96,7 @@ def part_two_rows(s: Any, rows: Array, column: int) -> None:
         s.best_gain, s.best_discount, s.best_column = cuts.gain[0], 1.0, column
         s.best_key, s.best_weight = keys[left], cuts.weight[0]
 
-# %% ../../nbs/24_columns.ipynb #d0d93e3f
+# %% ../../nbs/24_columns.ipynb #9f92c70d
 @inline
 def note_neighbours(s: Any, rows: Array, node: Any) -> tuple[int, int]:
     "Write the best split's numeric column into the record `node`; return the rows just below and above the cut."
