@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['AveragedFit', 'impurity_importances', 'AveragingModel']
 
-# %% ../nbs/42_averaging.ipynb #6811a40e
+# %% ../nbs/42_averaging.ipynb #a539a5e8
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,12 +15,17 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from .base import Estimator, Fit, Training, TreeModel, read_training
+from .estimates.distributions import read_numbers, renumber, weighted_cdf, weighted_quantiles
+from .estimates.methods import WeightedMethods
+from .estimates.polynomial import derivatives, fit_parabolas
 from .influence import mean_influence
 from .jit import Array
 from .kernels.layout import Trees
+from .kernels.traverse import find_leaves
+from .parameters import check_option
 from .weights import LeafMatrix, weight_matrix
 
-# %% ../nbs/42_averaging.ipynb #a9ebf232
+# %% ../nbs/42_averaging.ipynb #502e93cc
 @dataclass(frozen=True)
 class AveragedFit(Fit):
     "The fitted state of a tree or a forest."
@@ -36,6 +42,7 @@ class AveragedFit(Fit):
         return weight_matrix(self.trees, self.row_weight, X, scale, n_threads)
 
     def influence(self, X: Array, n_threads: int) -> Array:
+        self._require_mean("influence")
         return self.training.shaped(
             mean_influence(self.trees, self.row_weight, self.training.targets(), X, n_threads)
         )
@@ -44,7 +51,64 @@ class AveragedFit(Fit):
         "The `(m, outputs)` weighted means of the responses, or the class shares."
         return self.sum_values(X, n_threads) / self.trees.n_trees
 
-# %% ../nbs/42_averaging.ipynb #431d986a
+    def predict(self, X: Array, n_threads: int) -> Array:
+        "The `(m, outputs)` estimates."
+        if self.estimate == "median":
+            return self.quantiles(X, np.array([0.5]), n_threads)[..., 0]
+        if self.estimate == "polynomial":
+            return self.derivatives(X, n_threads)[..., 0]
+        return self.mean(X, n_threads)
+
+    def with_errors(self, X: Array | None, n_threads: int) -> tuple[Array, Array]:
+        "The estimates and their standard errors."
+        raise ValueError("Standard errors need a forest with sampling='honest_tree' or 'honest_forest'.")
+
+    def quantiles(self, X: Array, levels: Array, n_threads: int) -> Array:
+        "The `(m, outputs, levels)` weighted quantiles."
+        return self._each_output(weighted_quantiles, X, levels, n_threads)
+
+    def cdf(self, X: Array, limits: Array, n_threads: int) -> Array:
+        "The `(m, outputs, limits)` weights of the responses up to each limit."
+        return self._each_output(weighted_cdf, X, limits, n_threads)
+
+    def derivatives(self, X: Array, n_threads: int) -> Array:
+        "The `(m, outputs, 3)` values and derivatives of the local parabolas."
+        points, back = self._distinct(X, n_threads)
+        parabolas = fit_parabolas(
+            self.weights(points, True, n_threads), self.training.X[:, 0], self.training.y
+        )
+        return derivatives(parabolas[back], X[:, 0])
+
+    def _each_output(self, summarise: Callable, X: Array, numbers: Array, n_threads: int) -> Array:
+        (points, back), results = self._distinct(X, n_threads), []
+        for output in range(self.training.y.shape[1]):
+            if ("ascending", output) not in self.memo:
+                self.memo["ascending", output] = renumber(
+                    self.trees, self.row_weight, self.training.y[:, output]
+                )
+            trees, row_weight, values = self.memo["ascending", output]
+            results.append(
+                summarise(weight_matrix(trees, row_weight, points, True, n_threads), values, numbers)
+            )
+        return np.stack(results, axis=1)[back]
+
+    def _distinct(self, X: Array, n_threads: int) -> tuple[Array, Array | slice]:
+        "One point for each leaf that a lone tree is asked about, and the index that restores all of `X`."
+        if self.trees.n_trees > 1:
+            return X, slice(None)
+        _, first, back = np.unique(
+            find_leaves(self.trees, X, n_threads)[0], return_index=True, return_inverse=True
+        )
+        return X[first], back
+
+    def _require_mean(self, what: str) -> None:
+        if self.estimate in ("median", "polynomial"):
+            raise ValueError(
+                f"{what} is for models that predict a mean, and this one predicts a local {self.estimate}. "
+                "predict_weights shows which rows it rests on, and predict_interval how widely they spread."
+            )
+
+# %% ../nbs/42_averaging.ipynb #d1e022a9
 def impurity_importances(trees: Trees, n_columns: int) -> Array:
     "Each column's mean share of a tree's gain. All zero if no split gained anything."
     total = np.zeros(n_columns)
@@ -54,28 +118,65 @@ def impurity_importances(trees: Trees, n_columns: int) -> Array:
         total += gains / (gains.sum() or 1)
     return total / (total.sum() or 1)
 
-# %% ../nbs/42_averaging.ipynb #7f12851d
-class AveragingModel(TreeModel):
+# %% ../nbs/42_averaging.ipynb #bc73fbc4
+class AveragingModel(WeightedMethods, TreeModel):
     "The methods that trees and forests share."
 
+    tasks = ("Regression", "Classification", "Quantile", "Gradient")
     class_weight: Any
     categorical_features: Any
 
-    def predict(self, X: Any) -> Array:
-        """The prediction for each row of `X`: the weighted mean response, or the class with the highest share.
+    def predict(self, X: Any, *, quantile: Any = None, order: Any = None, return_std: bool = False) -> Any:
+        """The prediction for each row of `X`.
+
+        It is the weighted mean response, or the class with the highest share. "Quantile" models and those grown
+        on absolute error give the weighted median, and "Gradient" models the value of a local parabola.
+
+        Parameters
+        ----------
+        X : table of m rows
+        quantile : number or list of k numbers from 0 to 1, optional
+            Give these quantiles instead: the smallest response whose running weight reaches each level.
+        order : 0, 1, 2 or a list of k of them, optional
+            For "Gradient" models, give these derivatives along the first column. They are NaN where it is missing.
+        return_std : bool
+            For honest forests that predict a mean, also return its standard error. That is the uncertainty of
+            the mean; for the spread of a new response use `predict_interval`.
 
         Returns
         -------
-        ndarray of shape (m,), or (m, outputs) if `y` had columns
+        ndarray of shape (m,), or (m, k) for a list; two arrays with `return_std`
+            If `y` had columns, an axis of outputs follows the first.
+
+        Examples
+        --------
+        >>> from treeweights_nb import DecisionTree
+        >>> DecisionTree().fit([0, 0, 0, 0], [1, 2, 3, 10]).predict([0], quantile=[0.5, 0.9])
+        array([[ 2., 10.]])
         """
-        training, points = self.fit_.training, self._encode(X)
-        if training.classes is not None:
-            return training.classes[self._votes(points).argmax(axis=1)]
-        return training.shaped(self.fit_.mean(points, self._threads))
+        fit, points, n_threads = self.fit_, self._encode(X), self._threads
+        if quantile is not None or order is not None or return_std is not False:
+            _check_request(fit, quantile, order, return_std)
+        if quantile is not None:
+            levels = read_numbers("quantile", quantile, 0, 1)
+            return self._shaped(fit.quantiles(points, levels.ravel(), n_threads), levels.ndim)
+        if order is not None:
+            orders = read_numbers("order", order, 0, 2).astype(np.int64)
+            return self._shaped(fit.derivatives(points, n_threads)[..., orders.ravel()], orders.ndim)
+        if return_std:
+            return tuple(map(fit.training.shaped, fit.with_errors(points, n_threads)))
+        if fit.training.classes is not None:
+            return fit.training.classes[self._votes(points).argmax(axis=1)]
+        return fit.training.shaped(fit.predict(points, n_threads))
 
     @available_if(Estimator._classifies)
-    def predict_proba(self, X: Any) -> Array:
-        "The `(m, classes)` weighted class shares, in the order of `classes_`."
+    def predict_proba(self, X: Any, *, return_std: bool = False) -> Any:
+        """The `(m, classes)` weighted class shares, in the order of `classes_`.
+
+        With `return_std`, an honest forest also returns their standard errors.
+        """
+        if check_option("return_std", return_std, (False, True)):
+            return self.fit_.with_errors(self._encode(X), self._threads)
         return self.fit_.mean(self._encode(X), self._threads)
 
     @property
@@ -93,5 +194,22 @@ class AveragingModel(TreeModel):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = self._has_task("Regression")
+        tags.target_tags.multi_output = not self._classifies()
         return tags
+
+# %% ../nbs/42_averaging.ipynb #851ea0b8
+def _check_request(fit: AveragedFit, quantile: Any, order: Any, return_std: Any) -> None:
+    "Refuse the options of `predict` that do not go together, or do not suit this model."
+    asked = (
+        (quantile is not None) + (order is not None) + check_option("return_std", return_std, (False, True))
+    )
+    if asked > 1:
+        raise ValueError("Give only one of quantile, order and return_std.")
+    if order is not None and fit.task != "Gradient":
+        raise ValueError(f"order needs task='Gradient', and this model's is {fit.task!r}.")
+    if order is not None and np.any(read_numbers("order", order, 0, 2) % 1):
+        raise ValueError(f"order must be 0, 1, 2 or a list of them; got {order!r}.")
+    if asked and fit.training.classes is not None:
+        raise ValueError(
+            "Classes have no quantiles or standard errors. Use predict_proba, which takes return_std."
+        )

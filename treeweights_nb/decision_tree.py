@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DecisionTree']
 
-# %% ../nbs/43_decision_tree.ipynb #e7294c4d
+# %% ../nbs/43_decision_tree.ipynb #3d96faa4
 from dataclasses import replace
 from typing import Any, Self
 
@@ -17,24 +17,30 @@ from .jit import Array
 from .parameters import check_seed, store_parameters
 from .planting import new_planter, refill
 from .sampling import Sample, Sampler
-from .tree_settings import choose_criterion
+from .splitting.checks import supervised
+from .tree_settings import choose_criterion, choose_estimate
 
-# %% ../nbs/43_decision_tree.ipynb #dff60dee
+# %% ../nbs/43_decision_tree.ipynb #572ed506
 class DecisionTree(AveragingModel):
     """A regression or classification tree with exact splits.
 
     Parameters
     ----------
-    task : {"Regression", "Classification"}
-        In any letter case.
+    task : {"Regression", "Classification", "Quantile", "Gradient"}
+        In any letter case. "Quantile" predicts the median. "Gradient" fits a local parabola in the first column,
+        and so also gives two derivatives along it.
     criterion : str or Criterion, optional
-        "squared_error" (or "mse"), "gini" or "entropy". By default squared error, or Gini for classes.
+        For classes, "gini" (the default) or "entropy". For numbers, "squared_error" (or "mse", the default),
+        "absolute_error" (the model then predicts medians), "poisson" for counts, "quantile" to find changes in
+        spread, "mmd" for the joint distribution of several responses, and "partial_linear" or
+        "partial_quadratic" (the default for "Gradient"), which look past a trend in the first column.
     max_depth : int, optional
         The most questions on the way to a leaf.
     min_samples_split : int or float
         The fewest distinct rows that a node needs to be split; a float is a fraction of all rows.
     min_samples_leaf : int or float, optional
-        The fewest distinct rows in a leaf, by default 1.
+        The fewest distinct rows in a leaf. By default 1; 5 for "Quantile"; and for "Gradient" the square
+        root of the number of rows, but at least 10.
     max_leaf_nodes : int, optional
         Grow best first, up to this many leaves.
     min_impurity_decrease : float
@@ -98,8 +104,11 @@ class DecisionTree(AveragingModel):
         weight = np.zeros(len(training.X))
         weight[sample.rows] = training.weight[sample.rows]
         sampler = Sampler(None, weight, len(sample.rows), check_seed(self.random_state))
-        tree, _ = new_planter(self, training, sampler, criterion, n_threads).plant(0, sample)
-        self._fit = AveragedFit(task, training, tree, training.weight)
+        estimate = choose_estimate(criterion, task, training)
+        planter = new_planter(self, training, sampler, criterion, n_threads)
+        with supervised(criterion, planter.responses, weight):
+            tree, _ = planter.plant(0, sample)
+        self._fit = AveragedFit(task, training, tree, training.weight, estimate=estimate)
         return self
 
     def refit_leaves(self, X: Any, y: Any, sample_indices: Any = None, sample_weight: Any = None) -> Self:
@@ -129,7 +138,7 @@ class DecisionTree(AveragingModel):
         "The number of leaves."
         return (len(self.trees_.nodes) + 1) // 2
 
-# %% ../nbs/43_decision_tree.ipynb #1da2f830
+# %% ../nbs/43_decision_tree.ipynb #5b69c356
 def _chosen_rows(sample_indices: Any, training: Training) -> Sample:
     "The rows of positive weight among `sample_indices`, with their repeats."
     if sample_indices is None:

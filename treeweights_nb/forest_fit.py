@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['UndefinedRows', 'ForestFit', 'grow_forest']
 
-# %% ../nbs/44_forest_fit.ipynb #213bf3ad
+# %% ../nbs/44_forest_fit.ipynb #9ebf7780
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -17,6 +17,9 @@ from scipy.sparse import csr_array
 from .averaging import AveragedFit
 from .base import Training
 from .criteria import Criterion
+from .estimates.distributions import weighted_quantiles
+from .estimates.intervals import calibrate
+from .estimates.polynomial import derivatives, fit_parabolas
 from .estimates.standard_errors import standard_errors
 from .jit import Array
 from .kernels.layout import concatenate
@@ -32,9 +35,11 @@ from treeweights_nb.parameters import (
 )
 from .planting import new_planter, plant_all
 from .sampling import GROUP_SIZE, HONEST, SCHEMES, Sampler
+from .splitting.checks import supervised
+from .tree_settings import choose_estimate
 from .weights import LeafMatrix, out_of_bag_leaves, out_of_bag_matrix
 
-# %% ../nbs/44_forest_fit.ipynb #587f6893
+# %% ../nbs/44_forest_fit.ipynb #d6419aa2
 @dataclass(frozen=True)
 class UndefinedRows(LazyMatrix):
     "A square matrix whose empty rows, those of the mask `undefined`, read as NaN."
@@ -61,7 +66,7 @@ class UndefinedRows(LazyMatrix):
         forward, backward = self.matrix.products()
         return (lambda v: np.where(self.undefined[:, None], np.nan, forward(v))), backward
 
-# %% ../nbs/44_forest_fit.ipynb #d25dc7a4
+# %% ../nbs/44_forest_fit.ipynb #2d958244
 @dataclass(frozen=True)
 class ForestFit(AveragedFit):
     "The fitted state of a forest."
@@ -118,6 +123,40 @@ class ForestFit(AveragedFit):
             self.memo["oob_mean"] = mean
         return self.memo["oob_mean"]
 
+    def oob_predict(self, n_threads: int) -> Array:
+        "The `(n, outputs)` out-of-bag estimates."
+        if self.estimate == "mean":
+            return self.oob_mean(n_threads)
+        if "oob_estimate" not in self.memo:
+            self._warn_never_out()
+            x, y = self.training.X[:, 0], self.training.y
+            self.memo["oob_estimate"] = (
+                self._oob_quantiles(np.array([0.5]), n_threads)
+                if self.estimate == "median"
+                else derivatives(fit_parabolas(self.oob_matrix(True, n_threads), x, y), x)
+            )[..., 0]
+        return self.memo["oob_estimate"]
+
+    def intervals(self, X: Array, level: float, n_threads: int) -> Array:
+        "The `(m, outputs, 2)` prediction intervals, calibrated on the out-of-bag rows."
+        tails, y, weight = np.array([1 - level, 1 + level]) / 2, self.training.y, self.training.weight
+        if ("calibration", level) not in self.memo:
+            bounds = self._oob_quantiles(tails, n_threads)
+            self.memo["calibration", level] = [
+                calibrate(bounds[:, k], y[:, k], weight, level) for k in range(y.shape[1])
+            ]
+        bounds = self.quantiles(X, tails, n_threads)
+        return np.stack(
+            [each.apply(bounds[:, k]) for k, each in enumerate(self.memo["calibration", level])], axis=1
+        )
+
+    def _oob_quantiles(self, levels: Array, n_threads: int) -> Array:
+        weights, results = self.oob_matrix(True, n_threads), []
+        for y in self.training.y.T:
+            order = np.argsort(y, kind="stable")
+            results.append(weighted_quantiles(weights.with_columns(order.argsort()), y[order], levels))
+        return np.stack(results, axis=1)
+
     def with_errors(self, X: Array | None, n_threads: int) -> tuple[Array, Array]:
         "The `(m, outputs)` estimates at the encoded points `X`, or out of bag, and their standard errors."
         self._check_little_bags()
@@ -140,6 +179,7 @@ class ForestFit(AveragedFit):
         ]
 
     def _check_little_bags(self) -> None:
+        self._require_mean("return_std")
         if self.sampling not in HONEST:
             raise ValueError("Standard errors need sampling='honest_tree' or 'honest_forest'.")
         if self.sample_size > max(-(-np.count_nonzero(self.training.weight) // 2), 1):
@@ -163,7 +203,7 @@ class ForestFit(AveragedFit):
             )
         return undefined
 
-# %% ../nbs/44_forest_fit.ipynb #dcc94928
+# %% ../nbs/44_forest_fit.ipynb #d51cc98b
 def _read_sampler(model: Any, training: Training, seed: int) -> Sampler:
     scheme, n = check_option("sampling", model.sampling, SCHEMES), int(np.count_nonzero(training.weight))
     if model.max_samples is None:
@@ -180,14 +220,16 @@ def _read_sampler(model: Any, training: Training, seed: int) -> Sampler:
         scheme, training.weight, size, seed, check_number("honest_fraction", model.honest_fraction, "(0, 1)")
     )
 
-# %% ../nbs/44_forest_fit.ipynb #533a2e1c
+# %% ../nbs/44_forest_fit.ipynb #cfafa4ca
 def _check_warm_start(earlier: ForestFit, training: Training, settings: dict, n_trees: int) -> None:
     if n_trees < earlier.trees.n_trees:
         raise ValueError(
             f"warm_start cannot remove trees: n_estimators={n_trees}, and there are {earlier.trees.n_trees}."
         )
     if any(getattr(earlier, name) != value for name, value in settings.items()):
-        raise ValueError("warm_start needs the task, sampling, max_samples and leaf_rows of the first fit.")
+        raise ValueError(
+            "warm_start needs the task, kind of estimate, sampling, max_samples and leaf_rows of the first fit."
+        )
     old = earlier.training
     same_arrays = (
         np.array_equal(getattr(old, name), getattr(training, name), equal_nan=True)
@@ -204,7 +246,7 @@ def _check_warm_start(earlier: ForestFit, training: Training, settings: dict, n_
     if n_trees == earlier.trees.n_trees:
         warnings.warn("warm_start adds no trees unless n_estimators is raised.", stacklevel=4)
 
-# %% ../nbs/44_forest_fit.ipynb #fa574522
+# %% ../nbs/44_forest_fit.ipynb #f2b90beb
 def grow_forest(
     model: Any,
     task: str,
@@ -224,6 +266,7 @@ def grow_forest(
     n_columns = count_columns("max_features_per_tree", model.max_features_per_tree, training.X.shape[1])
     settings: dict = {
         "task": task,
+        "estimate": choose_estimate(criterion, task, training),
         "sampling": sampler.scheme,
         "sample_size": sampler.size,
         "fills_all": fills_all,
@@ -231,9 +274,9 @@ def grow_forest(
     if earlier:
         _check_warm_start(earlier, training, settings, n_trees)
     planter = new_planter(model, training, sampler, criterion, n_threads, n_columns, fills_all)
-    trees, used = plant_all(
-        planter, range(earlier.trees.n_trees if earlier else 0, n_trees), n_threads, model.verbose
-    )
+    numbers = range(earlier.trees.n_trees if earlier else 0, n_trees)
+    with supervised(criterion, planter.responses, training.weight):
+        trees, used = plant_all(planter, numbers, n_threads, model.verbose)
     row_weight = planter.row_weight
     del planter  # its ranks and workspaces need not outlive the growing
     if earlier:

@@ -5,21 +5,23 @@
 # %% auto #0
 __all__ = ['RandomForest']
 
-# %% ../nbs/45_random_forest.ipynb #e54d303a
+# %% ../nbs/45_random_forest.ipynb #dbb25325
 from typing import Any, Self
 
 import numpy as np
 from sklearn.metrics import r2_score
+from sklearn.utils.metaestimators import available_if
 
 from .averaging import AveragingModel
 from .decision_tree import DecisionTree
+from .estimates.methods import has_numeric_response
 from .forest_fit import grow_forest
 from .jit import Array
 from .kernels.traverse import find_leaves, point_batches
-from .parameters import check_option, store_parameters
+from .parameters import check_number, check_option, store_parameters
 from .tree_settings import choose_criterion
 
-# %% ../nbs/45_random_forest.ipynb #b1616b8a
+# %% ../nbs/45_random_forest.ipynb #882364ad
 class RandomForest(AveragingModel):
     """An average of trees that differ in their rows and columns.
 
@@ -35,6 +37,7 @@ class RandomForest(AveragingModel):
     sampling : {"bootstrap", "subsample", "honest_tree", "honest_forest", None}
         How each tree draws its rows: with replacement; without; without, and divided into rows that choose
         splits and rows that fill leaves; with one such division for the whole forest; or not at all.
+        Honest forests give standard errors, through `predict(X, return_std=True)`.
     max_samples : int or float, optional
         The rows drawn for each tree. By default n for the bootstrap, and otherwise n / 2.
     honest_fraction : float
@@ -119,16 +122,43 @@ class RandomForest(AveragingModel):
             self, task, training, criterion, n_threads, vars(self).get("_fit") if warm_start else None
         )
         if oob_score:
-            fit.oob_mean(n_threads)
+            fit.oob_predict(n_threads)
         self._fit = fit
         return self
+
+    @available_if(has_numeric_response)
+    def predict_interval(self, X: Any, level: float = 0.9) -> Array:
+        """Intervals that hold a new response with the probability `level`.
+
+        They are the forest's quantiles, stretched until they cover the out-of-bag rows. Coverage is marginal,
+        over rows drawn like the training rows, and approximate. The first call at each level calibrates it.
+
+        Parameters
+        ----------
+        X : table of m rows
+        level : float between 0 and 1
+
+        Returns
+        -------
+        ndarray of shape (m, 2), or (m, outputs, 2) if `y` had columns
+            The lower and upper ends.
+
+        Examples
+        --------
+        >>> x, noise = np.random.default_rng(0).normal(size=(2, 2000))
+        >>> forest = RandomForest(min_samples_leaf=100, random_state=0).fit(x, noise)
+        >>> np.allclose(forest.predict_interval([0], level=0.68), [[-1, 1]], atol=0.25)
+        True
+        """
+        level = check_number("level", level, "(0, 1)")
+        return self._shaped(self.fit_.intervals(self._encode(X), level, self._threads))
 
     @property
     def oob_prediction_(self) -> Array:
         "Each training row's prediction, or class shares, from the trees that left it out. NaN if none did."
         if self.fit_.sampling is None:
             raise AttributeError("With sampling=None no row is out of bag.")
-        return self.fit_.training.shaped(self.fit_.oob_mean(self._threads)).copy()
+        return self.fit_.training.shaped(self.fit_.oob_predict(self._threads)).copy()
 
     @property
     def oob_score_(self) -> float:
