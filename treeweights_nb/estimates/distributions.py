@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['renumber', 'weighted_quantiles', 'weighted_cdf', 'read_numbers']
 
-# %% ../../nbs/52_distributions.ipynb #4b848c4c
+# %% ../../nbs/52_distributions.ipynb #153bbbf6
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +16,7 @@ from ..jit import Array, kernel, unsigned
 from ..kernels.layout import Trees
 from ..matrices import LazyMatrix, require_memory
 
-# %% ../../nbs/52_distributions.ipynb #76ea2375
+# %% ../../nbs/52_distributions.ipynb #040cb328
 def renumber(trees: Trees, row_weight: Array, y: Array) -> tuple[Trees, Array, Array]:
     "The same three, with the training rows numbered in ascending order of `y`."
     order, place = np.argsort(y, kind="stable"), np.empty(len(y), np.int32)
@@ -25,7 +25,7 @@ def renumber(trees: Trees, row_weight: Array, y: Array) -> tuple[Trees, Array, A
     start = trees.start - first if first else trees.start
     return trees._replace(start=start, members=place[trees.members[first:stop]]), row_weight[order], y[order]
 
-# %% ../../nbs/52_distributions.ipynb #182a1825
+# %% ../../nbs/52_distributions.ipynb #bc33c995
 @kernel
 def _accumulate(indptr: Array, data: Array) -> None:
     "Turn each row's weights into running totals that end at exactly 1."
@@ -38,7 +38,7 @@ def _accumulate(indptr: Array, data: Array) -> None:
         for t in range(len(row)):
             row[t] /= total
 
-# %% ../../nbs/52_distributions.ipynb #716c3917
+# %% ../../nbs/52_distributions.ipynb #a5ef3946
 @kernel
 def _look_up(indptr: Array, keys: Array, targets: Array, answers: Array, shift: int, out: Array) -> None:
     "In each row, the answer `shift` places from the first key that reaches each target; 0 before the row's start."
@@ -54,7 +54,7 @@ def _look_up(indptr: Array, keys: Array, targets: Array, answers: Array, shift: 
                 low, high = (middle + 1, high) if keys[unsigned(middle)] < target else (low, middle)
             out[i, j] = answers[low + shift] if indptr[i] <= low + shift < indptr[i + 1] else 0.0
 
-# %% ../../nbs/52_distributions.ipynb #5267d013
+# %% ../../nbs/52_distributions.ipynb #b8365e37
 def _search_rows(weights: LazyMatrix, width: int, search: Callable) -> Array:
     "The `(m, width)` results of `search(block of running totals, rows, out)`. Rows without weights give NaN."
     m = weights.shape[0]
@@ -69,7 +69,7 @@ def _search_rows(weights: LazyMatrix, width: int, search: Callable) -> Array:
     weights.map_blocks(fill)
     return out
 
-# %% ../../nbs/52_distributions.ipynb #6bfc9c91
+# %% ../../nbs/52_distributions.ipynb #4b703ab8
 def weighted_quantiles(weights: LazyMatrix, values: Array, levels: Array) -> Array:
     """The `(m, k)` quantiles of `values` under each row of `weights`, taking the columns in their order.
 
@@ -89,7 +89,7 @@ def weighted_quantiles(weights: LazyMatrix, values: Array, levels: Array) -> Arr
 
     return _search_rows(weights, targets.shape[1], search)
 
-# %% ../../nbs/52_distributions.ipynb #e94ccf69
+# %% ../../nbs/52_distributions.ipynb #160c1063
 def weighted_cdf(weights: LazyMatrix, values: Array, limits: Array) -> Array:
     "The `(m, k)` weight of the ascending `values` that are at most each of the k `limits`."
     targets = np.searchsorted(values, limits, side="right")[None].astype(np.float64)
@@ -99,7 +99,7 @@ def weighted_cdf(weights: LazyMatrix, values: Array, limits: Array) -> Array:
 
     return _search_rows(weights, len(limits), search)
 
-# %% ../../nbs/52_distributions.ipynb #b757feee
+# %% ../../nbs/52_distributions.ipynb #5f052023
 def read_numbers(name: str, given: Any, low: float = -np.inf, high: float = np.inf) -> Array:
     "A number or a flat list of numbers from `low` to `high`, as an array of 0 or 1 dimensions."
     numbers = np.asarray(given)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fit_parabolas', 'derivatives']
 
-# %% ../../nbs/54_local_polynomials.ipynb #028548f4
+# %% ../../nbs/54_local_polynomials.ipynb #94c8c0b6
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -13,7 +13,7 @@ from ..jit import Array, kernel, unsigned
 from ..matrices import LazyMatrix
 from ..splitting.partial import quadratic_basis
 
-# %% ../../nbs/54_local_polynomials.ipynb #6df44099
+# %% ../../nbs/54_local_polynomials.ipynb #9cd4043f
 @kernel
 def _fit_rows(
     indptr: Array, indices: Array, data: Array, x: Array, y: Array, work: Array, out: Array
@@ -36,7 +36,7 @@ def _fit_rows(
             for j, number in enumerate(basis + fitted + (origin + mean,)):
                 out[i, k, j] = number
 
-# %% ../../nbs/54_local_polynomials.ipynb #4e585920
+# %% ../../nbs/54_local_polynomials.ipynb #4d17076e
 def fit_parabolas(weights: LazyMatrix, x: Array, y: Array) -> Array:
     "For each row of `weights`, the fits of the `(n, outputs)` `y` on `x`, for `derivatives` to read."
     out, x = np.full((weights.shape[0], y.shape[1], 8), np.nan), np.array(x)
@@ -48,7 +48,7 @@ def fit_parabolas(weights: LazyMatrix, x: Array, y: Array) -> Array:
     weights.map_blocks(fill)
     return out
 
-# %% ../../nbs/54_local_polynomials.ipynb #44876ef3
+# %% ../../nbs/54_local_polynomials.ipynb #ee615635
 def derivatives(parabolas: Array, x: Array) -> Array:
     "The `(m, outputs, 3)` value, slope and second derivative of each of `parabolas` at its own `x`."
     centre, scale, skew, flatten, level, slope, bend, mean = np.moveaxis(parabolas, 2, 0)

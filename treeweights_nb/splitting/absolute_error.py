@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['AbsoluteError']
 
-# %% ../../nbs/12_absolute_error.ipynb #a206c53d
+# %% ../../nbs/12_absolute_error.ipynb #8c811c50
 import numpy as np
 
 from ..criteria import Criterion
 from ..jit import Array, helper, inline, unsigned
 
-# %% ../../nbs/12_absolute_error.ipynb #aeb33baa
+# %% ../../nbs/12_absolute_error.ipynb #5cf821dc
 @helper
 def _subtract_losses(y: Array, weight: Array, order: Array, by_y: Array, spare: Array, scores: Array) -> None:
     "Take each prefix's loss from `scores`. `by_y` lists the rows in ascending order of `y`."
@@ -50,7 +50,7 @@ def _subtract_losses(y: Array, weight: Array, order: Array, by_y: Array, spare: 
         elif p == at:  # the median was last in the list: start again from the first
             at, mass_below, total_below = after[0], 0.0, 0.0
 
-# %% ../../nbs/12_absolute_error.ipynb #295fa96f
+# %% ../../nbs/12_absolute_error.ipynb #5c81f23d
 @helper
 def _sort_rows(y: Array, rows: Array) -> None:
     "Put `rows` in ascending order of `y`."
@@ -65,7 +65,7 @@ def _sort_rows(y: Array, rows: Array) -> None:
                 break
             rows[top], rows[child], top = rows[child], rows[top], child
 
-# %% ../../nbs/12_absolute_error.ipynb #7f01bc39
+# %% ../../nbs/12_absolute_error.ipynb #8f696456
 @inline
 def _weighted_ranks(y: Array, weight: Array, out: Array) -> None:
     "`weight` times the mid-rank of the ascending `y`."
@@ -80,7 +80,7 @@ def _weighted_ranks(y: Array, weight: Array, out: Array) -> None:
     for i in range(len(y)):
         out[i] *= weight[i] / below
 
-# %% ../../nbs/12_absolute_error.ipynb #ffb10bbb
+# %% ../../nbs/12_absolute_error.ipynb #156dbb42
 class AbsoluteError(Criterion):
     "The reduction in weighted absolute deviations from the median, added over outputs."
 

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['Poisson']
 
-# %% ../../nbs/13_poisson.ipynb #3611e1bb
+# %% ../../nbs/13_poisson.ipynb #bbd26e3e
 import numpy as np
 
 from ..criteria import Criterion, log2
 from ..jit import Array
 
-# %% ../../nbs/13_poisson.ipynb #c0fa9e6d
+# %% ../../nbs/13_poisson.ipynb #87b24f47
 class Poisson(Criterion):
     "The reduction in half the Poisson deviance, added over outputs. Responses are counts or rates."
 
