@@ -27,7 +27,7 @@ export: $(VENV)/.dev
 docs: $(VENV)/.dev
 	@command -v quarto >/dev/null || { echo "Quarto must be on the PATH: see https://quarto.org"; exit 1; }
 	rm -rf _proc
-	nbdev_docs --n_workers 2
+	PYTHONPATH=. nbdev_docs --n_workers 2
 
 bench: $(VENV)/.bench
 	python -m benchmarks $(ARGS)

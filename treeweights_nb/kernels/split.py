@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['search_lanes']
 
-# %% ../../nbs/23_split.ipynb #af0fbc38
+# %% ../../nbs/23_split.ipynb #60030c1c
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from treeweights_nb.kernels.lanes import (
 from .search import MAX_BUCKETS, MAX_CUTS, TIE, offer, score_cuts
 from .sort import key_of, pack, payload_of, sort_by_key
 
-# %% ../../nbs/23_split.ipynb #3359a27e
+# %% ../../nbs/23_split.ipynb #f0d13c9e
 @inline
 def _compare_pairs(s: Any) -> int:
     "List the cut at every row's key in `s.across`; return the length of the list."
@@ -55,7 +55,7 @@ def _compare_pairs(s: Any) -> int:
                 store(sums, i * LANES, where(key <= load(keys, i * LANES), total + amount, total))
     return k * LANES
 
-# %% ../../nbs/23_split.ipynb #d62ce2c6
+# %% ../../nbs/23_split.ipynb #536ed7d7
 @inline
 def _choose_buckets(s: Any) -> int:
     "Give each lane the shift that fits its keys into the node's buckets; return how many are in use."
@@ -71,9 +71,9 @@ def _choose_buckets(s: Any) -> int:
     return n_buckets
 
 
-_ROWS_PER_BUCKET = 6
+_ROWS_PER_BUCKET = 12
 
-# %% ../../nbs/23_split.ipynb #042bce40
+# %% ../../nbs/23_split.ipynb #3a07064a
 @inline
 def _fill_buckets(s: Any, n_buckets: int) -> None:
     keys, buckets, weight, first, n_lanes = s.keys, s.buckets, s.node_weight, s.amounts[0], s.n_lanes
@@ -97,7 +97,7 @@ def _fill_buckets(s: Any, n_buckets: int) -> None:
                 if lane < n_lanes:
                     add_to(parts, slot[lane] + lane, (amount,))
 
-# %% ../../nbs/23_split.ipynb #999da168
+# %% ../../nbs/23_split.ipynb #51617907
 @inline
 def _parts(s: Any, j: int, c: int) -> tuple:
     "The positive and the negative part of total `j` in the eight buckets from `c` on."
@@ -105,7 +105,7 @@ def _parts(s: Any, j: int, c: int) -> tuple:
         return load_every(s.buckets, 4 * c + 2, 4), load_every(s.buckets, 4 * c + 3, 4)
     return load(s.more_buckets[j - 1, 0], c), load(s.more_buckets[j - 1, 1], c)
 
-# %% ../../nbs/23_split.ipynb #4966ab45
+# %% ../../nbs/23_split.ipynb #9b50055b
 @inline
 def _list_edges(s: Any, n_buckets: int) -> int:
     "List the cut below every bucket in `s.across`, and one above the last; return the length of the list."
@@ -130,7 +130,7 @@ def _list_edges(s: Any, n_buckets: int) -> int:
             total += positive + negative
     return n
 
-# %% ../../nbs/23_split.ipynb #60116911
+# %% ../../nbs/23_split.ipynb #c098611a
 @inline
 def _bound_buckets(s: Any, n: int) -> None:
     "Set `s.bounds` to the most that a cut inside each of the `n` buckets could gain."
@@ -163,7 +163,7 @@ def _bound_buckets(s: Any, n: int) -> None:
 
 _CORNER_BATCH = 32 * LANES
 
-# %% ../../nbs/23_split.ipynb #763ead14
+# %% ../../nbs/23_split.ipynb #8ec56c1c
 @inline
 def _lane_bounds(s: Any, n: int) -> Any:
     "Discount the bounds, strike out the buckets that hide no allowed cut, and return each lane's highest."
@@ -179,7 +179,7 @@ def _lane_bounds(s: Any, n: int) -> Any:
         tops = maximum(tops, bound)
     return tops
 
-# %% ../../nbs/23_split.ipynb #c36d75c9
+# %% ../../nbs/23_split.ipynb #81d51229
 @inline
 def _collect_survivors(s: Any, lane: int, n_buckets: int, level: float) -> int:
     "Put the rows of the lane's buckets whose bound reaches `level` into `s.items`; return their number."
@@ -193,7 +193,7 @@ def _collect_survivors(s: Any, lane: int, n_buckets: int, level: float) -> int:
         n += alive[unsigned((key - low) >> shift)]
     return n
 
-# %% ../../nbs/23_split.ipynb #10cfb714
+# %% ../../nbs/23_split.ipynb #2b1e5f9f
 @inline
 def _scan_sorted(s: Any, lane: int, n: int) -> None:
     "Offer every cut between the `n` sorted `s.items`."
@@ -221,7 +221,7 @@ def _scan_sorted(s: Any, lane: int, n: int) -> None:
             offer(s, cuts, c, lane)
             c = 0
 
-# %% ../../nbs/23_split.ipynb #e835b96a
+# %% ../../nbs/23_split.ipynb #625120f4
 @inline
 def _score_prefixes(s: Any) -> None:
     k = s.n_rows
@@ -234,7 +234,7 @@ def _score_prefixes(s: Any) -> None:
             (s.criterion.settings, s.node_y[:k], s.node_weight[:k], order, s.prefixes[side, :k], spare),
         )
 
-# %% ../../nbs/23_split.ipynb #571801c1
+# %% ../../nbs/23_split.ipynb #9e9f2ec0
 @inline
 def search_lanes(s: Any) -> None:
     "Improve the best split by the cuts of the filled lanes. Unused lanes must have a discount of NaN."
@@ -266,10 +266,10 @@ def search_lanes(s: Any) -> None:
             _scan_sorted(s, lane, n_items)
 
 
-_SMALL_NODE = 40
+_SMALL_NODE = 48
 _TINY = 1e-300
 
-# %% ../../nbs/23_split.ipynb #d86cc0f5
+# %% ../../nbs/23_split.ipynb #ff21d5ec
 @inline
 def _use_one_bucket(s: Any) -> None:
     store(s.lane_shift, 0, spread(np.int32(31)))
