@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['has_numeric_response', 'WeightedMethods']
 
-# %% ../../nbs/59_estimators.ipynb #fc930232
+# %% ../../nbs/59_estimators.ipynb #35a266ac
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,12 @@ from ..jit import Array
 from ..matrices import require_memory
 from ..parameters import check_integer, check_number, check_option, check_seed
 
-# %% ../../nbs/59_estimators.ipynb #ef528de0
+# %% ../../nbs/59_estimators.ipynb #3eaa1409
 def has_numeric_response(model: Any) -> bool:
     "Whether `model` is for any task but classification."
     return not model._classifies()
 
-# %% ../../nbs/59_estimators.ipynb #9a211f79
+# %% ../../nbs/59_estimators.ipynb #aafbd359
 class WeightedMethods:
     "What the weights of a regression tree or forest give, besides `predict`."
 

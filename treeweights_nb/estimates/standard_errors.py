@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['positive_mean', 'little_bags', 'standard_errors']
 
-# %% ../../nbs/51_standard_errors.ipynb #f0ba23c6
+# %% ../../nbs/51_standard_errors.ipynb #ca39decf
 import numpy as np
 from scipy.special import erfcx
 
@@ -14,13 +14,13 @@ from ..kernels.layout import Trees
 from ..kernels.traverse import NO_LEAF
 from ..threads import in_parallel, slices
 
-# %% ../../nbs/51_standard_errors.ipynb #86420982
+# %% ../../nbs/51_standard_errors.ipynb #548573e4
 def positive_mean(estimate: Array, error: Array) -> Array:
     "The mean of a normal distribution, given that it is positive."
     ratio = np.divide(estimate, error, out=np.zeros_like(estimate), where=error > 0)
     return np.maximum(estimate + error * np.sqrt(2 / np.pi) / erfcx(-ratio / np.sqrt(2)), 0)
 
-# %% ../../nbs/51_standard_errors.ipynb #e5a70aad
+# %% ../../nbs/51_standard_errors.ipynb #a7ae5c6e
 @kernel
 def _sum_pairs(psi: Array, sums: Array) -> None:
     for pair in range(len(psi) // 2):
@@ -45,7 +45,7 @@ def little_bags(psi: Array) -> Array:
     error = np.sqrt(np.maximum(product_square - product**2, 0) / (n_pairs - 1))
     return unit * np.sqrt(positive_mean(product - mean**2 + own_noise, error) + own_noise)
 
-# %% ../../nbs/51_standard_errors.ipynb #1569fc35
+# %% ../../nbs/51_standard_errors.ipynb #0332a4ae
 @kernel
 def _deviations(trees: Trees, leaves: Array, means: Array, gradient: Array, psi: Array) -> None:
     for m in range(len(leaves)):

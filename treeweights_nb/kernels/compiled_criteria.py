@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CompiledCriterion', 'compile_loops', 'compile_criterion']
 
-# %% ../../nbs/11_compiled_criteria.ipynb #7129b2c6
+# %% ../../nbs/11_compiled_criteria.ipynb #f838aff4
 import functools
 import hashlib
 from collections.abc import Callable
@@ -25,7 +25,7 @@ from treeweights_nb.user_code import (
     numeric_attributes,
 )
 
-# %% ../../nbs/11_compiled_criteria.ipynb #f059e477
+# %% ../../nbs/11_compiled_criteria.ipynb #5dde00d9
 def _separate_gains(score: Callable, record: np.dtype) -> Callable:
     def gains(
         settings: Array, sums: Array, totals: Array, left: Array, mass: float, floor: float, out: Array
@@ -42,7 +42,7 @@ def _separate_gains(score: Callable, record: np.dtype) -> Callable:
 
     return gains
 
-# %% ../../nbs/11_compiled_criteria.ipynb #afe04642
+# %% ../../nbs/11_compiled_criteria.ipynb #0c6b79a3
 def _joint_gains(score: Callable, record: np.dtype) -> Callable:
     def gains(
         settings: Array, sums: Array, totals: Array, left: Array, mass: float, floor: float, out: Array
@@ -60,7 +60,7 @@ def _joint_gains(score: Callable, record: np.dtype) -> Callable:
 
     return gains
 
-# %% ../../nbs/11_compiled_criteria.ipynb #e3b52d23
+# %% ../../nbs/11_compiled_criteria.ipynb #8a2a401c
 def _prefix_scores(score_prefixes: Callable, record: np.dtype) -> Callable:
     def prefixes(settings: Array, y: Array, weight: Array, order: Array, scores: Array, spare: Array) -> int:
         score_prefixes(as_record(settings, record), y, weight, order, scores, spare)
@@ -89,7 +89,7 @@ _EXAMPLES = {
     _node_amounts: (_BYTES, _MATRIX, _VECTOR, _MATRIX),
 }
 
-# %% ../../nbs/11_compiled_criteria.ipynb #fff8cae8
+# %% ../../nbs/11_compiled_criteria.ipynb #c4568e69
 @functools.cache
 def _compile(make_loop: Callable, method: Callable, record: np.dtype, constants: tuple) -> Any:
     "The compiled loop, which must stay alive. New values of the method's `constants` compile it afresh."
@@ -105,7 +105,7 @@ def _compile(make_loop: Callable, method: Callable, record: np.dtype, constants:
         raise TypeError(explain_failure(method, error)) from None
     return compiled
 
-# %% ../../nbs/11_compiled_criteria.ipynb #840699c6
+# %% ../../nbs/11_compiled_criteria.ipynb #29ea3b39
 class CompiledCriterion(NamedTuple):
     "A criterion as the kernels see it. The addresses hold only in this process."
 
@@ -115,7 +115,7 @@ class CompiledCriterion(NamedTuple):
     bounded: bool
     ordered: bool
 
-# %% ../../nbs/11_compiled_criteria.ipynb #5ecbbd44
+# %% ../../nbs/11_compiled_criteria.ipynb #5b1cc401
 def compile_loops(criterion: Criterion) -> tuple[Array, Any, Any]:
     "The settings, and the compiled loops that describe a node and score its cuts. TypeError if they do not compile."
     settings, loops = numeric_attributes(criterion), []
@@ -130,7 +130,7 @@ def _scoring(criterion: Criterion) -> tuple[str, Callable]:
         return "score_prefixes", _prefix_scores
     return "score", _joint_gains if criterion.joint else _separate_gains
 
-# %% ../../nbs/11_compiled_criteria.ipynb #513bc816
+# %% ../../nbs/11_compiled_criteria.ipynb #8d106a83
 def compile_criterion(criterion: Criterion) -> CompiledCriterion:
     "Compile `criterion`, or raise a TypeError that says what in it cannot be compiled."
     (settings, describe, score), (_, make_loop) = compile_loops(criterion), _scoring(criterion)
