@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Chain', 'forward', 'backward', 'BoostedWeights']
 
-# %% ../nbs/67_backward.ipynb #5a804884
+# %% ../nbs/67_backward.ipynb #a5a4d9d9
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from .jit import Array, helper, kernel, unsigned
+from .jit import Array, helper, kernel
 from .kernels.lanes import LANES, aligned_zeros, load, store
 from .kernels.layout import Trees
 from .kernels.traverse import find_leaves
 from .matrices import LazyMatrix
 from .threads import in_parallel, slices, stop_if_cancelled
 
-# %% ../nbs/67_backward.ipynb #07902812
+# %% ../nbs/67_backward.ipynb #438a35c4
 class Chain(NamedTuple):
     "What a pass through the stages needs. Its rows are those that the trees were fitted on."
 
@@ -34,7 +34,7 @@ class Chain(NamedTuple):
     in_sample: Array  # (stages, bytes) packed bits, or no rows if every stage took every row
     weight: Array  # (rows,)
 
-# %% ../nbs/67_backward.ipynb #7a1b075b
+# %% ../nbs/67_backward.ipynb #47f1250a
 @helper
 def _share_out(chain: Chain, stage: int, share: Array) -> None:
     "Set `share` to the weight of each row in a stage's sample."
@@ -42,7 +42,7 @@ def _share_out(chain: Chain, stage: int, share: Array) -> None:
     for i in range(len(share)):
         share[i] = weight[i] * (bits[i >> 3] >> (7 - (i & 7)) & 1)
 
-# %% ../nbs/67_backward.ipynb #1655fd7d
+# %% ../nbs/67_backward.ipynb #73c13760
 @kernel
 def _sweep(
     chain: Chain, backwards: bool, first: int, stop: int, reached: Array, queries: Array, state: Array, sums: Array,
@@ -83,7 +83,7 @@ def _sweep(
         for q in range(0 if backwards else reached.shape[1]):
             store(queries, q * LANES, load(queries, q * LANES) - load(gathered, reached[now, q] * LANES))
 
-# %% ../nbs/67_backward.ipynb #a1d028c2
+# %% ../nbs/67_backward.ipynb #98447dc4
 def _pass(chain: Chain, backwards: bool, reached: Array, queries: Array, state: Array) -> None:
     "A whole pass, in pieces short enough to interrupt."
     most = int(np.diff(chain.trees.roots).max())
@@ -95,14 +95,14 @@ def _pass(chain: Chain, backwards: bool, reached: Array, queries: Array, state: 
         stop_if_cancelled()
         _sweep(chain, backwards, steps.start, steps.stop, reached, queries, state, sums, shares)
 
-# %% ../nbs/67_backward.ipynb #95caa0ac
+# %% ../nbs/67_backward.ipynb #f789b64d
 def _in_lanes(columns: Array) -> Array:
     "Up to eight `columns`, padded with zeros to eight."
     lanes = aligned_zeros(len(columns) * LANES).reshape(-1, LANES)
     lanes[:, : columns.shape[1]] = columns
     return lanes
 
-# %% ../nbs/67_backward.ipynb #63d71191
+# %% ../nbs/67_backward.ipynb #df5a595f
 def forward(chain: Chain, reached: Array, responses: Array) -> Array:
     "The predictions, for queries with the `(trees, m)` leaves `reached`, of up to eight columns of `responses`."
     mean = responses[0] + np.einsum("i,ik->k", chain.weight / chain.weight.sum(), responses - responses[0])
@@ -110,7 +110,7 @@ def forward(chain: Chain, reached: Array, responses: Array) -> Array:
     _pass(chain, False, reached, predictions, _in_lanes(responses - mean))
     return predictions[:, : len(mean)] + mean
 
-# %% ../nbs/67_backward.ipynb #9993cf09
+# %% ../nbs/67_backward.ipynb #ba24bdae
 def backward(chain: Chain, reached: Array, mixtures: Array) -> Array:
     "The `(rows, k)` weights of up to eight mixtures of the queries, given as the columns of `mixtures`."
     weights, k = _in_lanes(np.zeros((len(chain.weight), 0))), mixtures.shape[1]
@@ -118,7 +118,7 @@ def backward(chain: Chain, reached: Array, mixtures: Array) -> Array:
     left_over = mixtures.sum(axis=0) - np.einsum("ik->k", weights)[:k]
     return weights[:, :k] + np.outer(chain.weight / chain.weight.sum(), left_over)
 
-# %% ../nbs/67_backward.ipynb #787f1728
+# %% ../nbs/67_backward.ipynb #3b889262
 @dataclass(frozen=True)
 class BoostedWeights(LazyMatrix):
     "The weights of the points `X`. The rows of the chain are the columns `rows`; other columns are zero."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BoostedFit', 'mean_loss']
 
-# %% ../nbs/68_boosted_fit.ipynb #aa239b64
+# %% ../nbs/68_boosted_fit.ipynb #7aac91aa
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -17,13 +17,14 @@ from .base import Fit
 from .boosted_influence import boosted_influence
 from .influence import influence_zeros
 from .jit import Array
+from .kernels.masks import build_masks, sum_by_masks
 from .kernels.traverse import find_leaves, point_batches, sum_values
 from .losses import Loss, evaluate
 from .matrices import require_memory
 from .stages import by_row, loss_targets
 from .threads import slices
 
-# %% ../nbs/68_boosted_fit.ipynb #4e6c8d3d
+# %% ../nbs/68_boosted_fit.ipynb #2b0606c9
 @dataclass(frozen=True)
 class BoostedFit(Fit):
     """The fitted state of a boosted model.
@@ -59,7 +60,12 @@ class BoostedFit(Fit):
 
     def raw(self, X: Array, n_threads: int) -> Array:
         "The `(m, outputs)` raw predictions for the encoded points `X`."
-        totals, n_outputs = np.empty((len(X), len(self.baseline))), len(self.baseline)
+        n_outputs = len(self.baseline)
+        if "masks" not in self.memo:
+            self.memo["masks"] = build_masks(self.trees, n_outputs, self.training.schema.n_levels)
+        if self.memo["masks"]:
+            return sum_by_masks(self.memo["masks"], X, n_outputs, n_threads) + self.baseline
+        totals = np.empty((len(X), n_outputs))
         for rows in point_batches(len(X), self.trees.n_trees):
             leaves = find_leaves(self.trees, X[rows], n_threads)
             for k in range(n_outputs):
@@ -159,10 +165,10 @@ class BoostedFit(Fit):
     def __getstate__(self) -> dict:
         return vars(self) | {"memo": {}}
 
-# %% ../nbs/68_boosted_fit.ipynb #c50df22a
+# %% ../nbs/68_boosted_fit.ipynb #9a7dd772
 _BOTH_SIGNS = np.array([-1.0, 1.0])
 
-# %% ../nbs/68_boosted_fit.ipynb #16f6f04f
+# %% ../nbs/68_boosted_fit.ipynb #9ac7df33
 def mean_loss(loss: Loss, y: Array, raw: Array, weight: Array) -> float:
     "The weighted mean loss of `(outputs, n)` raw predictions."
     return float((evaluate(loss, "value", y, by_row(raw)) * weight).sum() / weight.sum())

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['boosted_influence']
 
-# %% ../nbs/67_boosted_influence.ipynb #b659481b
+# %% ../nbs/67_boosted_influence.ipynb #57dc47c9
 import numpy as np
 
 from .backward import Chain
@@ -15,7 +15,7 @@ from .losses import Loss
 from .stages import by_row
 from .threads import in_parallel, slices
 
-# %% ../nbs/67_boosted_influence.ipynb #c7fd2b09
+# %% ../nbs/67_boosted_influence.ipynb #b08f3858
 @helper
 def _through_tree(chain: Chain, m: int, sums: Array) -> None:
     """`sums[0]` holds the derivatives of eight predictions with respect to the leaf values of tree m.
@@ -42,7 +42,7 @@ def _through_tree(chain: Chain, m: int, sums: Array) -> None:
             store(passed, left * LANES, total)
             store(passed, (left + (left > node)) * LANES, total)
 
-# %% ../nbs/67_boosted_influence.ipynb #c5b5bcc2
+# %% ../nbs/67_boosted_influence.ipynb #2e4787a3
 @kernel
 def _stage_back(
     chain: Chain,
@@ -96,7 +96,7 @@ def _stage_back(
             for i in range(n):
                 store(adjoint, i * LANES, load(adjoint, i * LANES) - load(spill, i * LANES) * p[i])
 
-# %% ../nbs/67_boosted_influence.ipynb #a0ad17da
+# %% ../nbs/67_boosted_influence.ipynb #eaf624f5
 def _row_derivatives(loss: Loss, y: Array, raw: Array, share: Array, newton: bool) -> Array:
     "The `rows` of `_stage_back`, at the `(outputs, n)` raw predictions."
     rows, seen = np.zeros((5, *raw.shape)), by_row(raw)
@@ -107,7 +107,7 @@ def _row_derivatives(loss: Loss, y: Array, raw: Array, share: Array, newton: boo
     rows[4] = np.transpose(slope)
     return rows
 
-# %% ../nbs/67_boosted_influence.ipynb #71a9ba46
+# %% ../nbs/67_boosted_influence.ipynb #212f7468
 def boosted_influence(
     chain: Chain, loss: Loss, newton: bool, y: Array, start: Array, reached: Array, n_threads: int = 1
 ) -> Array:

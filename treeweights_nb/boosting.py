@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GradientBoosting']
 
-# %% ../nbs/69_boosting.ipynb #a86cba1d
+# %% ../nbs/69_boosting.ipynb #222919bc
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ from .boosting_run import boost, read_validation
 from .jit import Array
 from .parameters import store_parameters
 
-# %% ../nbs/69_boosting.ipynb #85cb78e8
+# %% ../nbs/69_boosting.ipynb #03f911d2
 class GradientBoosting(TreeModel):
     """A sum of small trees, each fitted to what the earlier ones got wrong.
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_validation', 'Validation', 'boost']
 
-# %% ../nbs/68_boosting_run.ipynb #17ac7180
+# %% ../nbs/68_boosting_run.ipynb #62fa12ae
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ from .parameters import check_count
 from .stages import Booster, Stage, by_row, join_stages, loss_targets
 from .threads import count_threads, progress_bar
 
-# %% ../nbs/68_boosting_run.ipynb #eac85cac
+# %% ../nbs/68_boosting_run.ipynb #633d5ccb
 def read_validation(
     training: Training, class_weight: Any, X: Any, y: Any, sample_weight: Any
 ) -> tuple | None:
@@ -54,7 +54,7 @@ def read_validation(
     codes = np.array([number[label] for label in labels.tolist()])[codes]
     return points, codes.astype(float), class_weights(class_weight, training.classes, codes, weight)
 
-# %% ../nbs/68_boosting_run.ipynb #9a2d9de8
+# %% ../nbs/68_boosting_run.ipynb #7efb3a3a
 class Validation:
     "Follows the loss of rows that the trees never see."
 
@@ -76,15 +76,15 @@ class Validation:
         if self.losses[-1] < best - 1e-7 * abs(best):
             self.best_stage = len(self.losses) - 1
 
-# %% ../nbs/68_boosting_run.ipynb #46a9783a
+# %% ../nbs/68_boosting_run.ipynb #45b9e97b
 def _team_size(n_threads: int, n: int, d: int) -> int:
     "Threads that wait by spinning need a core each, and enough work."
     return max(min(n_threads, count_threads(-1), n * d // _CELLS_PER_THREAD, max(n // 1000, d // 8)), 1)
 
-# %% ../nbs/68_boosting_run.ipynb #c9479d72
+# %% ../nbs/68_boosting_run.ipynb #89871646
 _CELLS_PER_THREAD = 5000
 
-# %% ../nbs/68_boosting_run.ipynb #3eaa747a
+# %% ../nbs/68_boosting_run.ipynb #ab40a186
 def _run_stages(booster: Booster, plan: Plan, validation: Validation | None, verbose: Any) -> int:
     "Add stages until the plan says stop, and return how many of them to keep."
     n_outputs = len(booster.shared.raw)
@@ -101,7 +101,7 @@ def _run_stages(booster: Booster, plan: Plan, validation: Validation | None, ver
         raise ValueError("Boosting diverged. Lower the learning_rate, or use step='line_search'.")
     return validation.best_stage if validation and plan.patience else plan.n_stages
 
-# %% ../nbs/68_boosting_run.ipynb #15b547b2
+# %% ../nbs/68_boosting_run.ipynb #db25bf23
 def _starting_point(model: Any, training: Training, y: Array, weight: Array) -> tuple[Loss, Array]:
     "The model's loss, ready for these responses, and its best constant."
     loss = choose_loss(model.loss, training.n_classes, model.quantile).prepared(y, weight)
@@ -114,7 +114,7 @@ def _starting_point(model: Any, training: Training, y: Array, weight: Array) -> 
         )
     return loss, np.atleast_1d(loss.best_shift(targets, zeros, weight)).astype(float)
 
-# %% ../nbs/68_boosting_run.ipynb #3017a1c7
+# %% ../nbs/68_boosting_run.ipynb #f9f7ba8f
 def _new_booster(
     model: Any, plan: Plan, schema: Any, rows: tuple, loss: Loss, start: Array, n_threads: int
 ) -> Booster:
@@ -123,12 +123,11 @@ def _new_booster(
     rules = read_rules(model, loss, plan.step, weight, X.shape[1])
     team = Team(1 if plan.max_bins is None and not direction.any() else _team_size(n_threads, *X.shape))
     descent = Descent(y, weight, start, rules, direction, np.isnan(X.min(axis=0)), team)
-    seeds = np.random.default_rng(plan.seed).integers(2**62, size=2).tolist()
-    grower = new_grower(X, schema.n_levels, plan.max_bins, descent, seeds[0], n_threads)
+    grower = new_grower(X, schema.n_levels, plan.max_bins, descent, plan.seed, n_threads)
     sample_size = check_count("subsample", plan.subsample, len(y))
-    return Booster(descent, grower, loss, plan.step, plan.learning_rate, sample_size, seeds[1])
+    return Booster(descent, grower, loss, plan.step, plan.learning_rate, sample_size, plan.seed)
 
-# %% ../nbs/68_boosting_run.ipynb #204c4c2d
+# %% ../nbs/68_boosting_run.ipynb #e16475ed
 def boost(
     model: Any, plan: Plan, task: str, training: Training, given: tuple | None, n_threads: int
 ) -> BoostedFit:

@@ -6,7 +6,7 @@
 __all__ = ['LOSSES', 'Loss', 'line_search', 'SquaredLoss', 'weighted_quantile', 'QuantileLoss', 'AbsoluteLoss', 'HuberLoss',
            'PoissonLoss', 'LogisticLoss', 'SoftmaxLoss', 'choose_loss', 'is_built_in', 'evaluate', 'check_derivatives']
 
-# %% ../nbs/60_losses.ipynb #fa873223
+# %% ../nbs/60_losses.ipynb #c92f4151
 import math
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +18,7 @@ from scipy.special import expit, logsumexp, softmax, xlogy
 from .jit import Array
 from .parameters import check_number, check_option
 
-# %% ../nbs/60_losses.ipynb #5ec353ef
+# %% ../nbs/60_losses.ipynb #c674a9c9
 class Loss:
     """What boosting should minimise. Subclass it and write `value`, `gradient` and, if there is one, `hessian`.
 
@@ -98,8 +98,8 @@ class Loss:
         settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
         return f"{type(self).__name__}({settings})"
 
-# %% ../nbs/60_losses.ipynb #5a1d089d
-def line_search(loss: Loss, y: Array, raw: Array, direction: Array, weight: Array) -> float:
+# %% ../nbs/60_losses.ipynb #0959f65a
+def line_search(loss: Loss, y: Array, raw: Array, direction: Any, weight: Array) -> float:
     "The w >= 0 for which `raw + w * direction` has the least weighted loss, moving no further than `max_step`."
     pull = (np.broadcast_to(direction, raw.shape).T * weight).T
 
@@ -118,7 +118,7 @@ def line_search(loss: Loss, y: Array, raw: Array, direction: Array, weight: Arra
         low, high = high, min(4 * high, limit)
     return brentq(slope, low, high, xtol=1e-300, rtol=1e-13, maxiter=200, disp=False)
 
-# %% ../nbs/60_losses.ipynb #b3a7541c
+# %% ../nbs/60_losses.ipynb #085ad1b3
 class SquaredLoss(Loss):
     "Half the squared residual. Its best constant is the mean."
 
@@ -140,7 +140,7 @@ class SquaredLoss(Loss):
         residual = y - raw
         return residual[0] + np.average(residual - residual[0], weights=weight)
 
-# %% ../nbs/60_losses.ipynb #93dfe9dc
+# %% ../nbs/60_losses.ipynb #48c74f82
 def weighted_quantile(values: Array, weight: Array, level: float) -> float:
     "The smallest of `values` with at least the share `level` of the weight at or below it."
     if weight.min() == weight.max():
@@ -150,7 +150,7 @@ def weighted_quantile(values: Array, weight: Array, level: float) -> float:
     below = weight[order].cumsum()
     return values[order[np.searchsorted(below, (level - 1e-12) * below[-1])]]
 
-# %% ../nbs/60_losses.ipynb #d0a4419f
+# %% ../nbs/60_losses.ipynb #9dd0faf3
 class QuantileLoss(Loss):
     "The pinball loss, whose best constant is the `quantile` of the responses."
 
@@ -168,7 +168,7 @@ class QuantileLoss(Loss):
     def best_shift(self, y: Array, raw: Array, weight: Array) -> Array | float:
         return weighted_quantile(y - raw, weight, self.quantile)
 
-# %% ../nbs/60_losses.ipynb #a15047e3
+# %% ../nbs/60_losses.ipynb #edec03be
 class AbsoluteLoss(Loss):
     "The absolute residual. Its best constant is the median."
 
@@ -183,7 +183,7 @@ class AbsoluteLoss(Loss):
     def best_shift(self, y: Array, raw: Array, weight: Array) -> Array | float:
         return weighted_quantile(y - raw, weight, 0.5)
 
-# %% ../nbs/60_losses.ipynb #3af0b346
+# %% ../nbs/60_losses.ipynb #a1845903
 class HuberLoss(Loss):
     """Squared for residuals up to `delta`, and absolute beyond.
 
@@ -221,7 +221,7 @@ class HuberLoss(Loss):
         inside = self.hessian(y, raw)
         return inside, (inside - 1) * self.curvature(y, raw) / np.where(inside, 1.0, raw - y)
 
-# %% ../nbs/60_losses.ipynb #1131ac66
+# %% ../nbs/60_losses.ipynb #c3c3e782
 class PoissonLoss(Loss):
     "Half the Poisson deviance, for counts and rates. The raw prediction is the logarithm of the mean."
 
@@ -250,7 +250,7 @@ class PoissonLoss(Loss):
     def best_shift(self, y: Array, raw: Array, weight: Array) -> Array | float:
         return np.log((weight * y).sum() / (weight * np.exp(raw)).sum())
 
-# %% ../nbs/60_losses.ipynb #e71f59d0
+# %% ../nbs/60_losses.ipynb #4e3fe1cb
 class LogisticLoss(Loss):
     "The log loss of two classes. The raw prediction is the log odds of the second."
 
@@ -278,12 +278,12 @@ class LogisticLoss(Loss):
             return super().best_shift(y, raw, weight)
         return np.diff(_log_shares(np.column_stack([1 - y, y]), weight))[0]
 
-# %% ../nbs/60_losses.ipynb #1b803a0a
+# %% ../nbs/60_losses.ipynb #a0f59b87
 def _log_shares(indicators: Array, weight: Array) -> Array:
     "The logarithm of each class's share of the weight. A class without any gets a finite one."
     return np.log(np.maximum(np.einsum("ik,i->k", indicators, weight) / weight.sum(), 1e-30))
 
-# %% ../nbs/60_losses.ipynb #411dc3a3
+# %% ../nbs/60_losses.ipynb #70ca08b5
 class SoftmaxLoss(Loss):
     "The log loss of several classes, with a raw prediction for each."
 
@@ -312,7 +312,7 @@ class SoftmaxLoss(Loss):
     def best_shift(self, y: Array, raw: Array, weight: Array) -> Array | float:
         return super().best_shift(y, raw, weight) if raw.any() else _log_shares(y, weight)
 
-# %% ../nbs/60_losses.ipynb #5ea9365c
+# %% ../nbs/60_losses.ipynb #5ca7ee7d
 LOSSES: dict[str, Callable[..., Loss]] = {
     "squared_error": SquaredLoss,
     "mse": SquaredLoss,
@@ -324,7 +324,7 @@ LOSSES: dict[str, Callable[..., Loss]] = {
     "crossentropy": LogisticLoss,
 }
 
-# %% ../nbs/60_losses.ipynb #ba3ce5da
+# %% ../nbs/60_losses.ipynb #fe255bfd
 def choose_loss(loss: Any, n_classes: int, quantile: float = 0.5) -> Loss:
     "The loss object that a model's `loss` stands for. `n_classes` is 0 for regression."
     chosen = loss
@@ -350,12 +350,12 @@ def choose_loss(loss: Any, n_classes: int, quantile: float = 0.5) -> Loss:
             raise TypeError(f"{type(chosen).__name__} must define the method `{method}(self, y, raw)`.")
     return chosen
 
-# %% ../nbs/60_losses.ipynb #fe5ac400
+# %% ../nbs/60_losses.ipynb #eaef371a
 def is_built_in(loss: Loss) -> bool:
     "False for a user's loss, even if it extends one of ours."
     return type(loss) is SoftmaxLoss or type(loss) in LOSSES.values()
 
-# %% ../nbs/60_losses.ipynb #e46037e7
+# %% ../nbs/60_losses.ipynb #c04a252e
 def evaluate(loss: Loss, method: str, y: Array, raw: Array) -> Array:
     "Call a method of `loss` on read-only arrays, and check what it returns."
     name, shape = f"{type(loss).__name__}.{method}", raw.shape[:1] if method == "value" else raw.shape
@@ -373,7 +373,7 @@ def evaluate(loss: Loss, method: str, y: Array, raw: Array) -> Array:
         )
     return result
 
-# %% ../nbs/60_losses.ipynb #e1b1c65f
+# %% ../nbs/60_losses.ipynb #bbeb0f20
 def check_derivatives(loss: Loss, y: Array, raw: Array) -> None:
     "Raise ValueError if, for most of these rows, a derivative of `loss` is far from the finite difference."
     pairs = [("value", "gradient"), ("gradient", "hessian")][: 1 + loss.is_smooth]
@@ -393,6 +393,6 @@ def check_derivatives(loss: Loss, y: Array, raw: Array) -> None:
                 f"y={y[at]}, raw={raw[at]} it gives {claimed[at]:.4g}, and a finite difference {measured[at]:.4g}."
             )
 
-# %% ../nbs/60_losses.ipynb #ab8f2fcb
+# %% ../nbs/60_losses.ipynb #d7fb3e79
 def _first(array: Array) -> Array:
     return array if array.ndim == 1 else array[:, 0]

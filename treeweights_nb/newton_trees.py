@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Newton', 'ExactGrower', 'new_grower']
 
-# %% ../nbs/65_newton_trees.ipynb #082d88d0
+# %% ../nbs/65_newton_trees.ipynb #9343d738
 import numpy as np
 
 from .criteria import Criterion, SquaredError
@@ -18,7 +18,7 @@ from .kernels.histogram_trees import HistogramGrower
 from .kernels.layout import Trees
 from .kernels.traverse import find_leaves
 
-# %% ../nbs/65_newton_trees.ipynb #2c980f19
+# %% ../nbs/65_newton_trees.ipynb #58f7e1b0
 class Newton(Criterion):
     "Twice the fall in loss that a Newton step promises, when its square is penalised by `l2`."
 
@@ -30,7 +30,7 @@ class Newton(Criterion):
     def score(self, total: float, weight: float) -> float:
         return total * (total / (weight + self.l2))
 
-# %% ../nbs/65_newton_trees.ipynb #aced56fc
+# %% ../nbs/65_newton_trees.ipynb #6306de96
 class ExactGrower:
     "Like `HistogramGrower`, with every cut between two values of a node on offer."
 
@@ -64,7 +64,7 @@ class ExactGrower:
             shared.leaf_of[others] = find_leaves(tree, self.X[others])[0]
         return len(tree.nodes), tree.sets
 
-# %% ../nbs/65_newton_trees.ipynb #bb6de72e
+# %% ../nbs/65_newton_trees.ipynb #df977716
 def new_grower(
     X: Array, n_levels: Array, max_bins: int | None, descent: Descent, seed: int, n_threads: int = 1
 ) -> HistogramGrower | ExactGrower:

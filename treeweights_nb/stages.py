@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['by_row', 'loss_targets', 'Stage', 'Booster', 'join_stages']
 
-# %% ../nbs/66_stages.ipynb #0cf8f370
+# %% ../nbs/66_stages.ipynb #a66ea9ed
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +14,12 @@ from .jit import Array
 from treeweights_nb.kernels.descent import (
     ACCOUNT,
     Descent,
-    draw_sample,
     given_derivatives,
     logistic_derivatives,
     softmax_derivatives,
     squared_derivatives,
 )
+from .kernels.draws import divide, new_stream
 from .kernels.layout import IS_SET, NODE, Trees
 from .kernels.leaves import list_members
 from treeweights_nb.losses import (
@@ -32,17 +32,17 @@ from treeweights_nb.losses import (
     line_search,
 )
 
-# %% ../nbs/66_stages.ipynb #e0f731c0
+# %% ../nbs/66_stages.ipynb #88be1cb8
 def by_row(raw: Array) -> Array:
     "An `(outputs, n)` array as a loss sees it: `(n,)` for one output, and otherwise `(n, outputs)`."
     return raw[0] if len(raw) == 1 else raw.T
 
-# %% ../nbs/66_stages.ipynb #69cc1006
+# %% ../nbs/66_stages.ipynb #8b9bb3fd
 def loss_targets(y: Array, n_outputs: int) -> Array:
     "Responses or class numbers as a loss sees them: class indicators if there are several outputs."
     return y if n_outputs == 1 else (y == np.arange(n_outputs)[:, None]).astype(float).T
 
-# %% ../nbs/66_stages.ipynb #342bcdee
+# %% ../nbs/66_stages.ipynb #ff22d877
 class Stage(NamedTuple):
     "One finished tree. Bytes are much quicker to copy and to join than records."
 
@@ -51,7 +51,7 @@ class Stage(NamedTuple):
     sets: bytes
     step_size: float
 
-# %% ../nbs/66_stages.ipynb #a55e7a4e
+# %% ../nbs/66_stages.ipynb #6fadb9ed
 class Booster:
     "Adds trees to a `Descent`, one stage at a time."
 
@@ -72,7 +72,7 @@ class Booster:
         self.derivatives = descent.task(_COMPILED.get(type(loss), given_derivatives))
         needs_targets = step == "line_search" or not self.is_compiled
         self.y = loss_targets(self.shared.y, len(self.shared.raw) if needs_targets else 1)
-        self.stream = np.array([(seed,)], [("random", np.int64)])
+        self.stream = new_stream(seed, "rows")
         self.trees: list[Stage] = []
         self.samples: list[Array] = []
 
@@ -80,7 +80,8 @@ class Booster:
         "Draw a sample, take the derivatives, and add a tree for each output."
         shared = self.shared
         if self.sample_size < len(shared.y):
-            draw_sample(shared.in_sample, self.sample_size, self.stream)
+            shared.in_sample[:] = False
+            shared.in_sample[divide(np.arange(len(shared.y)), self.sample_size, self.stream)[0]] = True
             self.samples.append(np.packbits(shared.in_sample))
         if not self.is_compiled:
             raw = by_row(shared.raw)
@@ -149,20 +150,19 @@ class Booster:
             for name in ("value", "by_gradient", "by_hessian"):
                 accounts[name][overshoots] /= 2
 
-# %% ../nbs/66_stages.ipynb #a857c7b1
+# %% ../nbs/66_stages.ipynb #45051ed8
 _COMPILED = {
     SquaredLoss: squared_derivatives,
     LogisticLoss: logistic_derivatives,
     SoftmaxLoss: softmax_derivatives,
 }
 
-# %% ../nbs/66_stages.ipynb #0a380ee2
+# %% ../nbs/66_stages.ipynb #21a1efc7
 def join_stages(stages: list[Stage], learning_rate: float) -> tuple[Trees, Array]:
     "The trees laid end to end, and their nodes' accounts, all scaled by learning rate and step size."
-    nodes, accounts, sets = (
-        np.frombuffer(bytearray().join(stage[k] for stage in stages), dtype)
-        for k, dtype in enumerate((NODE, ACCOUNT, np.int32))
-    )
+    nodes = np.frombuffer(bytearray().join(stage.nodes for stage in stages), NODE)
+    accounts = np.frombuffer(bytearray().join(stage.accounts for stage in stages), ACCOUNT)
+    sets = np.frombuffer(bytearray().join(stage.sets for stage in stages), np.int32)
     counts, words, step_sizes = zip(
         *((len(s.nodes) // NODE.itemsize, len(s.sets) // 4, s.step_size) for s in stages)
     )

@@ -4,20 +4,19 @@
 
 # %% auto #0
 __all__ = ['ACCOUNT', 'Rules', 'exp_of_negative', 'given_derivatives', 'squared_derivatives', 'logistic_derivatives',
-           'softmax_derivatives', 'draw_sample', 'Descent']
+           'softmax_derivatives', 'Descent']
 
-# %% ../../nbs/62_descent.ipynb #250d8bc4
+# %% ../../nbs/62_descent.ipynb #25068730
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..jit import Array, helper, inline, kernel, unsigned
-from .grow import random_below
 from .lanes import LANES, add_to, aligned_zeros, load, maximum, spread
 from .layout import FLAG_BITS, IS_SET, MISSING_RIGHT, NODE
 from .team import Team, Workspace, park, share_of
 
-# %% ../../nbs/62_descent.ipynb #323902e1
+# %% ../../nbs/62_descent.ipynb #364991c5
 class Rules(NamedTuple):
     "What the trees of a boosted model may do."
 
@@ -29,7 +28,7 @@ class Rules(NamedTuple):
     min_curve: float = 0.0  # the least sum of weighted curvatures in a leaf
     max_step: float = np.inf
 
-# %% ../../nbs/62_descent.ipynb #9fd8183e
+# %% ../../nbs/62_descent.ipynb #77f944bb
 ACCOUNT = np.dtype(
     [
         (name, float)
@@ -48,7 +47,7 @@ ACCOUNT = np.dtype(
     + [(name, np.int64) for name in ("anchor", "low_anchor", "high_anchor")]
 )
 
-# %% ../../nbs/62_descent.ipynb #e9b50f9c
+# %% ../../nbs/62_descent.ipynb #eed49344
 class _Fields(NamedTuple):
     rules: Rules
     n_parts: int
@@ -70,7 +69,7 @@ class _Fields(NamedTuple):
     moves: Array  # (nodes,) what each leaf adds to the raw prediction
     latest: Array  # its output, and the number of its nodes
 
-# %% ../../nbs/62_descent.ipynb #daae9abe
+# %% ../../nbs/62_descent.ipynb #fcf429d7
 @inline
 def exp_of_negative(x: float) -> float:
     "`exp(x)` for x <= 0, in a form that vectorises. It stops falling at `exp(-700)`."
@@ -85,18 +84,18 @@ def exp_of_negative(x: float) -> float:
     odd = 1 + r2 * (1 / 6 + r2 * (1 / 120 + r2 * (1 / 5040 + r2 * (1 / 362880 + r2 * (1 / 39916800)))))
     return (even + r * odd) * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
 
-# %% ../../nbs/62_descent.ipynb #c95f590d
+# %% ../../nbs/62_descent.ipynb #9d8f39dd
 _LOG2_E = 1 / np.log(2)
 _ROUNDER = 1.5 * 2**52  # adding this leaves the nearest integer in the last bits
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.4286068203094173e-06  # whole * _LN2_HIGH is exact
 
-# %% ../../nbs/62_descent.ipynb #e5691dbe
+# %% ../../nbs/62_descent.ipynb #d1979e44
 @inline
 def _blocks_of(s: Any, part: int) -> range:
     first, stop = share_of(len(s.sizes), part, s.n_parts)
     return range(first, stop)
 
-# %% ../../nbs/62_descent.ipynb #3de1fa11
+# %% ../../nbs/62_descent.ipynb #841d6b15
 @helper
 def _measure(s: Any, block: int) -> None:
     "Set the `sizes` of a block."
@@ -113,7 +112,7 @@ def _measure(s: Any, block: int) -> None:
                 total += lanes[lane]
             s.sizes[block, output, kind] = total
 
-# %% ../../nbs/62_descent.ipynb #9714e784
+# %% ../../nbs/62_descent.ipynb #18c0daf5
 @kernel
 def given_derivatives(s: Any, part: int, _: int) -> int:
     "For derivatives that NumPy has written."
@@ -121,7 +120,7 @@ def given_derivatives(s: Any, part: int, _: int) -> int:
         _measure(s, block)
     return 0
 
-# %% ../../nbs/62_descent.ipynb #772ea404
+# %% ../../nbs/62_descent.ipynb #6c8c76ff
 @kernel
 def squared_derivatives(s: Any, part: int, _: int) -> int:
     for block in _blocks_of(s, part):
@@ -132,7 +131,7 @@ def squared_derivatives(s: Any, part: int, _: int) -> int:
         _measure(s, block)
     return 0
 
-# %% ../../nbs/62_descent.ipynb #7702eb8a
+# %% ../../nbs/62_descent.ipynb #851c0053
 @kernel
 def logistic_derivatives(s: Any, part: int, newton: int) -> int:
     for block in _blocks_of(s, part):
@@ -149,7 +148,7 @@ def logistic_derivatives(s: Any, part: int, newton: int) -> int:
         _measure(s, block)
     return 0
 
-# %% ../../nbs/62_descent.ipynb #bb8c63ca
+# %% ../../nbs/62_descent.ipynb #3fd901e3
 @inline
 def _softmax_rows(s: Any, begin: int, end: int, top: Array, total: Array, newton: int) -> None:
     n, n_classes, y, weight = end - begin, len(s.raw), s.y[begin:], s.weight[begin:]
@@ -171,7 +170,7 @@ def _softmax_rows(s: Any, begin: int, end: int, top: Array, total: Array, newton
             gradient[i] = weight[i] * (p - (y[i] == k))
             hessian[i] = weight[i] * (p * (1 - p) * factor if newton else 1.0)
 
-# %% ../../nbs/62_descent.ipynb #cf6eeb34
+# %% ../../nbs/62_descent.ipynb #d45521e4
 @kernel
 def softmax_derivatives(s: Any, part: int, newton: int) -> int:
     for block in _blocks_of(s, part):
@@ -181,10 +180,10 @@ def softmax_derivatives(s: Any, part: int, newton: int) -> int:
         _measure(s, block)
     return 0
 
-# %% ../../nbs/62_descent.ipynb #540337be
+# %% ../../nbs/62_descent.ipynb #64781b86
 _RUN = 512
 
-# %% ../../nbs/62_descent.ipynb #48a485a7
+# %% ../../nbs/62_descent.ipynb #e1fc5240
 @kernel
 def _sum_leaves(s: Any, part: int, _: int) -> int:
     "For each of a part's blocks, add up the derivatives and the weights of the sample in each leaf."
@@ -202,7 +201,7 @@ def _sum_leaves(s: Any, part: int, _: int) -> int:
             )
     return 0
 
-# %% ../../nbs/62_descent.ipynb #277f4226
+# %% ../../nbs/62_descent.ipynb #acf5bb89
 @kernel
 def _newton_values(s: Any, _: int, n_nodes: int) -> int:
     "Give every node its sums, its Newton step with the step's two derivatives, and the gain of its split."
@@ -229,7 +228,7 @@ def _newton_values(s: Any, _: int, n_nodes: int) -> int:
         account.gain = max(score + gradient * account.value, 0.0) if first > node else 0.0
     return 0
 
-# %% ../../nbs/62_descent.ipynb #d08c75b5
+# %% ../../nbs/62_descent.ipynb #d37a157d
 @inline
 def _clip(account: Any, low: float, high: float, low_anchor: int, high_anchor: int) -> None:
     account.low, account.high, account.low_anchor, account.high_anchor = low, high, low_anchor, high_anchor
@@ -238,7 +237,7 @@ def _clip(account: Any, low: float, high: float, low_anchor: int, high_anchor: i
         account.anchor = low_anchor if account.value < low else high_anchor
         account.value, account.by_gradient, account.by_hessian = min(max(account.value, low), high), 0.0, 0.0
 
-# %% ../../nbs/62_descent.ipynb #971de1ec
+# %% ../../nbs/62_descent.ipynb #5af2e530
 @kernel
 def _settle(s: Any, _: int, n_nodes: int) -> int:
     "From the root down, clip the values to their bounds, and send unforeseen missing values to the heavier child."
@@ -259,7 +258,7 @@ def _settle(s: Any, _: int, n_nodes: int) -> int:
                 lower.value, upper.value = min(lower.value, middle), max(upper.value, middle)
     return 0
 
-# %% ../../nbs/62_descent.ipynb #b2631d7f
+# %% ../../nbs/62_descent.ipynb #817f8407
 @kernel
 def _advance(s: Any, part: int, output: int) -> int:
     begin, end = share_of(len(s.y), part, s.n_parts)
@@ -268,21 +267,12 @@ def _advance(s: Any, part: int, output: int) -> int:
         raw[i] += moves[unsigned(leaf_of[i])]
     return 0
 
-# %% ../../nbs/62_descent.ipynb #1dbb32ed
-@kernel
-def draw_sample(in_sample: Array, size: int, stream: Array) -> None:
-    "Mark `size` of the rows, every choice being equally likely. `stream[0].random` is the generator's state."
-    state = stream[0]
-    for i in range(len(in_sample)):
-        chosen = random_below(state, len(in_sample) - i) < size
-        in_sample[i], size = chosen, size - chosen
-
-# %% ../../nbs/62_descent.ipynb #59201c55
+# %% ../../nbs/62_descent.ipynb #deca1943
 @kernel
 def _park(fields: _Fields, memory: Array) -> None:
     park(fields, memory)
 
-# %% ../../nbs/62_descent.ipynb #f76d7dd7
+# %% ../../nbs/62_descent.ipynb #e0063cad
 class Descent(Workspace):
     "The raw predictions of the training rows, as they move from `baseline` one tree at a time."
 
@@ -301,7 +291,8 @@ class Descent(Workspace):
         fields = _Fields(
             rules, team.size, direction, has_missing, y, weight, raw=baseline.repeat(n).reshape(n_outputs, n),
             gradient=np.empty((n_outputs, n)), hessian=np.tile(weight, (n_outputs, 1)),
-            sizes=np.empty((n_blocks, n_outputs, 2)), in_sample=np.ones(n, bool), scratch=np.empty((team.size, 2, _RUN)),
+            sizes=np.empty((n_blocks, n_outputs, 2)), in_sample=np.ones(n, bool),
+            scratch=np.empty((team.size, 2, _RUN)),
             nodes=np.zeros(n_nodes, NODE), accounts=np.zeros(n_nodes, ACCOUNT), leaf_of=np.empty(n, np.int32),
             block_sums=aligned_zeros(n_blocks * 4 * n_nodes).reshape(n_blocks, -1), moves=np.empty(n_nodes),
             latest=np.zeros(2, np.int64),

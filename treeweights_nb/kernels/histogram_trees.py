@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['HistogramGrower']
 
-# %% ../../nbs/65_histogram_trees.ipynb #65260174
+# %% ../../nbs/65_histogram_trees.ipynb #7714ff7b
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, address_of, call, helper, inline, kernel, shared_type, unsigned
+from ..jit import Array, address_of, call, helper, inline, kernel, unsigned
 from .bins import NARROW, Binned
 from .descent import Descent, Rules
-from .grow import partition, random_below
+from .draws import new_stream, random_below
+from .grow import partition
 from treeweights_nb.kernels.histograms import (
     BUD,
     CUT,
@@ -34,7 +35,7 @@ from .layout import FLAG_BITS, IS_SET, MISSING_RIGHT, write_set
 from .sort import DIGITS
 from .team import Team, Workspace, park, share_of, together
 
-# %% ../../nbs/65_histogram_trees.ipynb #ab67bef3
+# %% ../../nbs/65_histogram_trees.ipynb #0d573d99
 class _Growth(NamedTuple):
     data: Binned
     rules: Rules
@@ -71,6 +72,7 @@ class _Growth(NamedTuple):
     ready: Array  # the leaves that have a split to offer
     sets: Array
     progress: Array
+    stream: Array
     count_bits: int
     min_leaf: int
     min_kept: int  # a node of fewer rows is quicker to count again than to keep
@@ -86,11 +88,11 @@ class _Growth(NamedTuple):
     large: int = 0
     by_rows: bool = False  # each part counts its own rows of `small`
 
-# %% ../../nbs/65_histogram_trees.ipynb #6c205b7a
+# %% ../../nbs/65_histogram_trees.ipynb #3858d6e3
 _ENTER, _DIVIDE, _SEARCH, _LABEL, _SCAN_LEVELS, _CHOOSE_LEVELS = range(6)
-_PROGRESS = np.dtype([(name, np.int64) for name in ("n_nodes", "n_words", "random")])
+_PROGRESS = np.dtype([(name, np.int64) for name in ("n_nodes", "n_words")])
 
-# %% ../../nbs/65_histogram_trees.ipynb #1c4f00b7
+# %% ../../nbs/65_histogram_trees.ipynb #66e7152b
 @helper
 def _count_own_rows(s: Any, part: int) -> None:
     "Do what a part can for the node `s.small` from its own rows."
@@ -109,10 +111,10 @@ def _count_own_rows(s: Any, part: int) -> None:
             for g in range(len(groups)):
                 fill_group(s, g, rows[first : first + _CHUNK], sums[groups[g].start :])
 
-# %% ../../nbs/65_histogram_trees.ipynb #913428c2
+# %% ../../nbs/65_histogram_trees.ipynb #559cd6b9
 _CHUNK = 8192
 
-# %% ../../nbs/65_histogram_trees.ipynb #7cdffb8d
+# %% ../../nbs/65_histogram_trees.ipynb #a10445aa
 @kernel
 def _enter(s: Any, part: int, output: int) -> int:
     "Round a part's derivatives to pairs, and put its rows in the root."
@@ -141,13 +143,13 @@ def _enter(s: Any, part: int, output: int) -> int:
     _count_own_rows(s, part)
     return 0
 
-# %% ../../nbs/65_histogram_trees.ipynb #70cb4516
+# %% ../../nbs/65_histogram_trees.ipynb #b7479842
 @inline
 def _look_up(bins: Array, sides: Array, rows: Array, keys: Array) -> None:
     for i in range(len(rows)):
         keys[i] = sides[bins[unsigned(rows[i])]]
 
-# %% ../../nbs/65_histogram_trees.ipynb #82af7722
+# %% ../../nbs/65_histogram_trees.ipynb #e843b656
 @kernel
 def _divide(s: Any, part: int, node: int) -> int:
     "Send a part's rows of `node` to its children."
@@ -166,7 +168,7 @@ def _divide(s: Any, part: int, node: int) -> int:
     _count_own_rows(s, part)
     return 0
 
-# %% ../../nbs/65_histogram_trees.ipynb #f39121a6
+# %% ../../nbs/65_histogram_trees.ipynb #d683db54
 @kernel
 def _label(s: Any, part: int, n_nodes: int) -> int:
     "Write down the leaf of each of a part's rows."
@@ -179,7 +181,7 @@ def _label(s: Any, part: int, n_nodes: int) -> int:
                     leaf_of[unsigned(rows[i])] = node
     return 0
 
-# %% ../../nbs/65_histogram_trees.ipynb #5a97a332
+# %% ../../nbs/65_histogram_trees.ipynb #74c3ed1d
 @inline
 def _may_split(s: Any, node: int) -> bool:
     bud, rules = s.buds[node], s.rules
@@ -189,13 +191,13 @@ def _may_split(s: Any, node: int) -> bool:
         & (s.progress[0].n_nodes < 2 * rules.max_leaves - 1)
     )
 
-# %% ../../nbs/65_histogram_trees.ipynb #9ceceae7
+# %% ../../nbs/65_histogram_trees.ipynb #327a9f35
 @inline
 def _add_sums(sums: Array, others: Array, keep: int, sign: int) -> None:
     for c in range(len(sums)):
         sums[c] = (sums[c] & keep) + (others[c] ^ sign) - sign
 
-# %% ../../nbs/65_histogram_trees.ipynb #cfbb6b32
+# %% ../../nbs/65_histogram_trees.ipynb #96b82233
 @inline
 def _make_histogram(s: Any, node: int, g: int, part: int) -> bool:
     "Make the histogram of group `g` in `node`, for `s.small` first. True if it is in `s.kept`, not the scratch."
@@ -216,7 +218,7 @@ def _make_histogram(s: Any, node: int, g: int, part: int) -> bool:
         _add_sums(s.kept[place, group.start : group.start + length], sums, 0, 0)
     return False
 
-# %% ../../nbs/65_histogram_trees.ipynb #f05cb556
+# %% ../../nbs/65_histogram_trees.ipynb #8a59c36a
 @kernel
 def _search(s: Any, part: int, _: int) -> int:
     "Find the best cuts of a part's groups, in the nodes `s.small` and `s.large`."
@@ -243,7 +245,7 @@ def _search(s: Any, part: int, _: int) -> int:
                         call(s.tasks[_SCAN_LEVELS], (s, node, sums, slot, child, part))
     return 0
 
-# %% ../../nbs/65_histogram_trees.ipynb #2cdbceec
+# %% ../../nbs/65_histogram_trees.ipynb #76ea301c
 @inline
 def _choose_split(s: Any, node: int, child: int) -> None:
     "Give `node` the best cut of its draw of columns, and add it to `s.ready` if that gains anything."
@@ -256,7 +258,7 @@ def _choose_split(s: Any, node: int, child: int) -> None:
     gains, best, best_gain, draws = s.found_gain[first:], -1, 0.0, budget < len(candidates)
     for t in range(len(candidates)):
         if draws:
-            pick = t + random_below(s.progress[0], len(candidates) - t)
+            pick = t + random_below(s.stream, len(candidates) - t)
             candidates[t], candidates[pick] = candidates[pick], candidates[t]
         gain = gains[unsigned(candidates[t])]
         if gain > best_gain:
@@ -275,7 +277,7 @@ def _choose_split(s: Any, node: int, child: int) -> None:
         s.ready[s.n_ready] = node
         s.n_ready += 1
 
-# %% ../../nbs/65_histogram_trees.ipynb #731580a3
+# %% ../../nbs/65_histogram_trees.ipynb #85854fea
 @kernel
 def _choose_levels(s: Any, node: int, child: int) -> int:
     "Note the side of every bin for a node's categorical split. Levels that are absent follow the missing values."
@@ -292,7 +294,7 @@ def _choose_levels(s: Any, node: int, child: int) -> int:
         sides[unsigned(order[t])] = t > bud.cut
     return 0
 
-# %% ../../nbs/65_histogram_trees.ipynb #26daa3e3
+# %% ../../nbs/65_histogram_trees.ipynb #aedcc322
 @inline
 def _write_question(s: Any, node: int) -> None:
     bud, sides, record, progress = s.buds[node], s.sides[node], s.nodes[node], s.progress[0]
@@ -313,7 +315,7 @@ def _write_question(s: Any, node: int) -> None:
             sides[level] = level > cut
         sides[0] = bud.missing_right
 
-# %% ../../nbs/65_histogram_trees.ipynb #0e4ab7d2
+# %% ../../nbs/65_histogram_trees.ipynb #538a6c39
 @inline
 def _add_leaf(s: Any, pull: int, mass: int, depth: int, low: float, high: float) -> None:
     progress = s.progress[0]
@@ -322,7 +324,7 @@ def _add_leaf(s: Any, pull: int, mass: int, depth: int, low: float, high: float)
     record.threshold, record.jump, record.question = np.inf, 0, 0
     progress.n_nodes += 1
 
-# %% ../../nbs/65_histogram_trees.ipynb #c84d4605
+# %% ../../nbs/65_histogram_trees.ipynb #a2f1a97f
 @inline
 def _add_children(s: Any, node: int) -> None:
     "Split `node`, and decide how the histograms of its children are to be made."
@@ -343,12 +345,12 @@ def _add_children(s: Any, node: int) -> None:
         s.buds[s.large].kept = bud.kept
     s.by_rows = wanted and _is_tall(s, count_of(s, s.buds[s.small].mass))
 
-# %% ../../nbs/65_histogram_trees.ipynb #d88c7459
+# %% ../../nbs/65_histogram_trees.ipynb #42aa79db
 @inline
 def _is_tall(s: Any, n_rows: int) -> bool:
     return (s.partial.shape[1] > 0) & (n_rows >= s.min_kept * len(s.spans))
 
-# %% ../../nbs/65_histogram_trees.ipynb #7f6d0cce
+# %% ../../nbs/65_histogram_trees.ipynb #5d028489
 @inline
 def _take_ready(s: Any) -> int:
     "Remove the leaf with the highest gain from `s.ready`; or the latest, if all will be split in the end."
@@ -360,13 +362,13 @@ def _take_ready(s: Any) -> int:
     node, ready[best] = ready[best], ready[s.n_ready]
     return node
 
-# %% ../../nbs/65_histogram_trees.ipynb #91d18726
+# %% ../../nbs/65_histogram_trees.ipynb #dd5fe95e
 @inline
 def _scale_for(total: float, bits: int) -> float:
     "The power of two that brings `total` just under `2**bits`."
     return math.ldexp(1.0, min(bits - math.frexp(total)[1], 1000))
 
-# %% ../../nbs/65_histogram_trees.ipynb #dc45b09b
+# %% ../../nbs/65_histogram_trees.ipynb #d9cdefb5
 @inline
 def _start_tree(s: Any, output: int) -> None:
     all_pull, all_curve = 0.0, 0.0
@@ -381,7 +383,7 @@ def _start_tree(s: Any, output: int) -> None:
         pull, mass = pull + s.part_totals[part, 0], mass + s.part_totals[part, 1]
     _add_leaf(s, pull, mass, 0, -np.inf, np.inf)
 
-# %% ../../nbs/65_histogram_trees.ipynb #ed6dea48
+# %% ../../nbs/65_histogram_trees.ipynb #1621298e
 @inline
 def _search_new_leaves(s: Any, parent: int) -> None:
     small, squares = s.buds[s.small], 0
@@ -399,7 +401,7 @@ def _search_new_leaves(s: Any, parent: int) -> None:
             if _may_split(s, node):
                 _choose_split(s, node, child)
 
-# %% ../../nbs/65_histogram_trees.ipynb #dadd7a6f
+# %% ../../nbs/65_histogram_trees.ipynb #b57ab354
 @kernel
 def _grow_a_while(s: Any, _: int, output: int) -> int:
     "Grow the tree of `output`. Return the number of its nodes, or 0 if it is time to pause."
@@ -420,22 +422,22 @@ def _grow_a_while(s: Any, _: int, output: int) -> int:
         work += count_of(s, s.buds[max(node, 0)].mass) * len(s.candidates) + 4 * s.kept.shape[1]
     return 0
 
-# %% ../../nbs/65_histogram_trees.ipynb #8d54818b
+# %% ../../nbs/65_histogram_trees.ipynb #5706c405
 _WORK_BETWEEN_PAUSES = 2**28
 
-# %% ../../nbs/65_histogram_trees.ipynb #924bbe70
+# %% ../../nbs/65_histogram_trees.ipynb #e8e63617
 @kernel
 def _park(growth: _Growth, memory: Array) -> None:
     park(growth, memory)
 
-# %% ../../nbs/65_histogram_trees.ipynb #2e44b0b4
+# %% ../../nbs/65_histogram_trees.ipynb #fa476204
 def _integers(n_rows: int, length: int) -> Array:
     "A matrix of zeros whose rows start on cache lines."
     length += -length % LANES
     return aligned_zeros(n_rows * length).view(np.int64).reshape(n_rows, length)
 
-# %% ../../nbs/65_histogram_trees.ipynb #40b5c8a1
-def _new_growth(data: Binned, descent: Descent, team: Team) -> _Growth:
+# %% ../../nbs/65_histogram_trees.ipynb #d4cc4302
+def _new_growth(data: Binned, descent: Descent, team: Team, seed: int) -> _Growth:
     shared, groups, slots, parts = descent.fields, data.groups, data.slots, team.size
     rules, n, n_nodes = shared.rules, len(shared.leaf_of), len(shared.nodes)
     lengths = (
@@ -458,7 +460,8 @@ def _new_growth(data: Binned, descent: Descent, team: Team) -> _Growth:
         gradient=shared.gradient, hessian=shared.hessian, sizes=shared.sizes, in_sample=shared.in_sample,
         nodes=shared.nodes, leaf_of=shared.leaf_of,
         pairs=_integers(1, 2 * n)[0, : 2 * n].reshape(n, 2), rows=np.empty(n, np.uint32), keys=np.empty(n, np.uint8),
-        spare=np.empty(n, np.uint32), spans=np.empty((parts, n_nodes + 4, 4), np.int64), part_totals=_integers(parts, 16),
+        spare=np.empty(n, np.uint32), spans=np.empty((parts, n_nodes + 4, 4), np.int64),
+        part_totals=_integers(parts, 16),
         kept=_integers(max(min(rules.max_leaves, n // min_kept, _KEPT_BYTES // (8 * length)), 1), length),
         partial=_integers(parts, length * is_tall), scratch=_integers(parts, int(lengths.max())),
         found=_integers(5, n_found), found_gain=aligned_zeros(n_found),
@@ -466,22 +469,21 @@ def _new_growth(data: Binned, descent: Descent, team: Team) -> _Growth:
         level_sums=_integers(parts, 2 * n_levels + DIGITS), level_steps=np.empty((parts, n_levels + LANES)),
         buds=np.zeros(n_nodes, BUD), sides=np.empty((n_nodes, max(groups["height"].max(), NARROW)), np.uint8),
         ready=np.empty(n_nodes, np.int64), sets=np.empty(rules.max_leaves * (top_code // 32 + 2), np.int32),
-        progress=np.zeros(1, _PROGRESS), count_bits=n.bit_length(), min_leaf=rules.min_leaf, min_kept=min_kept,
-        constrained=bool(shared.direction.any()),
+        progress=np.zeros(1, _PROGRESS), stream=new_stream(seed, "columns"), count_bits=n.bit_length(),
+        min_leaf=rules.min_leaf, min_kept=min_kept, constrained=bool(shared.direction.any()),
     )  # fmt: skip
 
-# %% ../../nbs/65_histogram_trees.ipynb #0458c9ec
+# %% ../../nbs/65_histogram_trees.ipynb #09239eb0
 _KEPT_BYTES = 2**28
 
-# %% ../../nbs/65_histogram_trees.ipynb #1292bea2
+# %% ../../nbs/65_histogram_trees.ipynb #3f531ce6
 class HistogramGrower:
     "Grows trees on the derivatives of a `Descent`, and writes their nodes and each row's leaf into it."
 
     def __init__(self, data: Binned, descent: Descent, team: Team, seed: int) -> None:
-        growth = _new_growth(data, descent, team)
+        growth = _new_growth(data, descent, team, seed)
         self.team, self.workspace, self.sets = team, Workspace(growth, _park), growth.sets
         self.progress = growth.progress.view(np.int64)
-        self.progress[2] = seed
         growth.tasks[:4] = [self.workspace.task(task) for task in (_enter, _divide, _search, _label)]
         if data.slots["is_category"].any():
             growth.tasks[_SCAN_LEVELS] = address_of(
@@ -492,7 +494,7 @@ class HistogramGrower:
 
     def grow(self, output: int) -> tuple[int, Array]:
         "Grow a tree for one output. Return the number of its nodes, and its sets."
-        self.progress[:2] = n_nodes = 0
+        self.progress[:] = n_nodes = 0
         while not n_nodes:
             n_nodes = self.team.lead(self.task, self.workspace, output)
         return n_nodes, self.sets[: self.progress[1]]

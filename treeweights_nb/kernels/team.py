@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['park', 'Workspace', 'together', 'Team', 'share_of']
 
-# %% ../../nbs/61_team.ipynb #fd6300e5
+# %% ../../nbs/61_team.ipynb #c47db9f1
 import contextlib
 import ctypes
 import sys
@@ -16,12 +16,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import types
+from numba import types
 from numba.extending import intrinsic
 
 from ..jit import Array, address_of, call, helper, inline, kernel, shared_type
 
-# %% ../../nbs/61_team.ipynb #b5ed463f
+# %% ../../nbs/61_team.ipynb #bedaf499
 @intrinsic
 def park(typing: Any, fields: Any, memory: Any) -> tuple:
     "Copy the NamedTuple `fields` into the array `memory`, in the form that `share` points to."
@@ -33,10 +33,10 @@ def park(typing: Any, fields: Any, memory: Any) -> tuple:
 
     return types.void(fields, memory), generate
 
-# %% ../../nbs/61_team.ipynb #dbbcee6f
+# %% ../../nbs/61_team.ipynb #80de71d8
 _PARKED_BYTES = 8192
 
-# %% ../../nbs/61_team.ipynb #741afa95
+# %% ../../nbs/61_team.ipynb #49691fc6
 class Workspace:
     "A NamedTuple that stays where tasks can reach it. `parker` is a kernel that calls `park`."
 
@@ -53,11 +53,11 @@ class Workspace:
         "The address of the kernel `compiled(workspace, part, argument)`."
         return address_of(compiled, self.type, 0, 0)
 
-# %% ../../nbs/61_team.ipynb #4add8c1e
+# %% ../../nbs/61_team.ipynb #e41ae049
 def _cell(context: Any, builder: Any, signature: Any, args: list) -> Any:
     return builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
 
-# %% ../../nbs/61_team.ipynb #5e37b26b
+# %% ../../nbs/61_team.ipynb #e5bcd287
 @intrinsic
 def _read(typing: Any, board: Any, at: Any) -> tuple:
     "`board[at]`, and with it everything that its writer did before writing it."
@@ -67,7 +67,7 @@ def _read(typing: Any, board: Any, at: Any) -> tuple:
 
     return types.int64(board, types.intp), generate
 
-# %% ../../nbs/61_team.ipynb #6fae3d74
+# %% ../../nbs/61_team.ipynb #066f8373
 @intrinsic
 def _write(typing: Any, board: Any, at: Any, value: Any) -> tuple:
     def generate(context: Any, builder: Any, signature: Any, args: list) -> None:
@@ -75,7 +75,7 @@ def _write(typing: Any, board: Any, at: Any, value: Any) -> tuple:
 
     return types.void(board, types.intp, types.int64), generate
 
-# %% ../../nbs/61_team.ipynb #0bcd6009
+# %% ../../nbs/61_team.ipynb #d4ba1dc8
 @intrinsic
 def _claim(typing: Any, board: Any, at: Any, job: Any) -> tuple:
     "Raise `board[at]` from `job - 1` to `job`. Of all the threads that try, one is told True."
@@ -86,7 +86,7 @@ def _claim(typing: Any, board: Any, at: Any, job: Any) -> tuple:
 
     return types.boolean(board, types.intp, types.int64), generate
 
-# %% ../../nbs/61_team.ipynb #b7859d8e
+# %% ../../nbs/61_team.ipynb #d7f654b2
 @intrinsic
 def _give_way(typing: Any, address: Any) -> tuple:
     "Call the system's function at `address`, which offers this core to any thread that is waiting for one."
@@ -96,25 +96,25 @@ def _give_way(typing: Any, address: Any) -> tuple:
 
     return types.void(types.int64), generate
 
-# %% ../../nbs/61_team.ipynb #e5d006ac
+# %% ../../nbs/61_team.ipynb #5bbec062
 if sys.platform == "win32":
     _YIELD = ctypes.windll.kernel32.SwitchToThread
 else:
     _YIELD = ctypes.CDLL(None).sched_yield
 
-# %% ../../nbs/61_team.ipynb #41eb856a
+# %% ../../nbs/61_team.ipynb #cc92da36
 _JOB, _TASK, _WORKSPACE, _ARGUMENT, _GIVE_WAY, _STOPPED = range(6)
 _LINE = 16  # each part has a cache line of its own, for the last job claimed and the last one done
 _SPINS = 4000
 
-# %% ../../nbs/61_team.ipynb #86cddc90
+# %% ../../nbs/61_team.ipynb #f6eea08c
 @inline
 def _do_part(board: Array, part: int, job: int) -> None:
     if _claim(board, _LINE * (part + 1), job):
         call(board[_TASK], (board[_WORKSPACE], part, board[_ARGUMENT]))
         _write(board, _LINE * (part + 1) + 1, job)
 
-# %% ../../nbs/61_team.ipynb #7b0635b4
+# %% ../../nbs/61_team.ipynb #2e0a9e8c
 @helper
 def together(board: Array, task: int, argument: int) -> None:
     "Run every part of `task` on the current workspace, and return when all are done."
@@ -132,7 +132,7 @@ def together(board: Array, task: int, argument: int) -> None:
                     raise RuntimeError("A helping thread has failed.")
                 _give_way(board[_GIVE_WAY])
 
-# %% ../../nbs/61_team.ipynb #a76da1fc
+# %% ../../nbs/61_team.ipynb #517b8c41
 @kernel
 def _serve(board: Array, part: int) -> None:
     "Do this part of every job, until the team stops or there has been none for a few milliseconds."
@@ -145,7 +145,7 @@ def _serve(board: Array, part: int) -> None:
         elif spins % _SPINS == 0:
             _give_way(board[_GIVE_WAY])
 
-# %% ../../nbs/61_team.ipynb #330245a8
+# %% ../../nbs/61_team.ipynb #e739eeb3
 @kernel
 def _start(board: Array, task: int, workspace: int, argument: int, alone: bool) -> int:
     board[_WORKSPACE] = workspace
@@ -154,14 +154,14 @@ def _start(board: Array, task: int, workspace: int, argument: int, alone: bool) 
     together(board, task, argument)
     return 0
 
-# %% ../../nbs/61_team.ipynb #06110636
+# %% ../../nbs/61_team.ipynb #1ff46834
 class Team:
     "The calling thread and, inside `working`, `size - 1` others."
 
     def __init__(self, size: int) -> None:
         padded = np.zeros(_LINE * (size + 2), np.int64)
         self.size, self.board = size, padded[-padded.ctypes.data % 128 // 8 :][: _LINE * (size + 1)]
-        self.board[_GIVE_WAY] = ctypes.cast(_YIELD, ctypes.c_void_p).value
+        self.board[_GIVE_WAY] = ctypes.cast(_YIELD, ctypes.c_void_p).value or 0
 
     def run(self, task: int, workspace: Workspace, argument: int = 0) -> None:
         "Run all the parts of `task`."
@@ -196,7 +196,7 @@ class Team:
         finally:
             self.board[_STOPPED] = 1
 
-# %% ../../nbs/61_team.ipynb #3e2e1de2
+# %% ../../nbs/61_team.ipynb #d64d9e38
 @inline
 def share_of(total: int, part: int, n_parts: int) -> tuple[int, int]:
     "The beginning and the end of one of `n_parts` nearly equal pieces of `range(total)`."
