@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CausalForest']
 
-# %% ../nbs/58_causal.ipynb #964041f4
+# %% ../nbs/58_causal.ipynb #7a61c76c
 from dataclasses import fields, replace
 from numbers import Real
 from typing import Any, Self
@@ -25,8 +25,9 @@ from .parameters import check_integer, check_option, check_seed, store_parameter
 from .random_forest import RandomForest
 from .sampling import HONEST
 from .splitting.effect import EffectDifference
+from .tree_settings import read_limits
 
-# %% ../nbs/58_causal.ipynb #ad7adef5
+# %% ../nbs/58_causal.ipynb #a9008b67
 class CausalForest(TreeModel):
     """The effect of a binary or continuous treatment, as it varies with the features.
 
@@ -35,7 +36,8 @@ class CausalForest(TreeModel):
     n_estimators : int
         The number of trees. Standard errors need many more than estimates do.
     min_samples_leaf : int or float
-        The fewest splitting rows in a leaf. Larger leaves give smoother effects.
+        The fewest splitting rows in a leaf. A node is split only if it has twice as many on each side of
+        its mean treatment. Larger leaves give smoother effects.
     sampling : {"honest_tree", "honest_forest"}
     max_samples : int or float, optional
         The rows drawn for each tree: by default half, which is the most that allows standard errors.
@@ -108,6 +110,8 @@ class CausalForest(TreeModel):
         n_trees = max(check_integer("n_estimators", self.n_estimators, 1, 2**20) // 32, 32)
         training = read_training(X, y, sample_weight, False, None, self.categorical_features)
         check_same_rows(X, treatment=treatment, propensity=propensity, expected_y=expected_y)
+        settings = RandomForest(**self.get_params() | {"random_state": seed})
+        criterion = EffectDifference(read_limits(settings, training, training.X.shape[1]).min_leaf)
 
         def expect(target: Array, stream: int) -> Array:
             return expected_values(training, target, n_trees, (seed + stream * 2**20) % 2**63, n_threads)
@@ -117,12 +121,12 @@ class CausalForest(TreeModel):
             training.y[:, 0] - centred["expected_y"],
             centred["treatment"] - centred["expected_treatment"],
         )
-        settings = RandomForest(**self.get_params() | {"random_state": seed})
         forest = grow_forest(
-            settings, "Regression", replace(training, y=moments(*residuals)), EffectDifference(), n_threads
+            settings, "Regression", replace(training, y=moments(*residuals)), criterion, n_threads
         )
         grown = {field.name: getattr(forest, field.name) for field in fields(forest) if field.init}
-        fit = CausalFit(**grown | {"training": training, "estimate": "effect"}, **centred)
+        grown.update(centred, training=training, estimate="effect")
+        fit = CausalFit(**grown)
         fit.warn_of_poor_overlap()
         self._fit = fit
         return self
@@ -184,7 +188,7 @@ class CausalForest(TreeModel):
         tags.estimator_type = tags.regressor_tags = None
         return tags
 
-# %% ../nbs/58_causal.ipynb #b2117f6f
+# %% ../nbs/58_causal.ipynb #24abbc7b
 def _centre(training: Training, treatment: Any, propensity: Any, expected_y: Any, expect: Any) -> dict:
     "The fields that `CausalFit` adds. `expect(target, stream)` estimates what the caller has not given."
     n, counted = len(training.X), training.weight > 0
@@ -208,7 +212,7 @@ def _centre(training: Training, treatment: Any, propensity: Any, expected_y: Any
     variance = (e - values[0]) * (values[1] - e) if len(values) == 2 else expect((t - e) ** 2, 3)
     return {"treatment": t, "expected_y": m, "expected_treatment": e, "treatment_variance": variance}
 
-# %% ../nbs/58_causal.ipynb #59a60b72
+# %% ../nbs/58_causal.ipynb #202fde8f
 def _one_column(values: Any, n: int, name: str) -> Array:
     column = read_response(values, n, name).reshape(n, -1)
     if column.shape[1] != 1:

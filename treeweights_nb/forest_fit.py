@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['UndefinedRows', 'ForestFit', 'grow_forest']
 
-# %% ../nbs/44_forest_fit.ipynb #9ebf7780
+# %% ../nbs/44_forest_fit.ipynb #775178cd
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -39,7 +39,7 @@ from .splitting.checks import supervised
 from .tree_settings import choose_estimate
 from .weights import LeafMatrix, out_of_bag_leaves, out_of_bag_matrix
 
-# %% ../nbs/44_forest_fit.ipynb #d6419aa2
+# %% ../nbs/44_forest_fit.ipynb #e8ba4696
 @dataclass(frozen=True)
 class UndefinedRows(LazyMatrix):
     "A square matrix whose empty rows, those of the mask `undefined`, read as NaN."
@@ -66,7 +66,7 @@ class UndefinedRows(LazyMatrix):
         forward, backward = self.matrix.products()
         return (lambda v: np.where(self.undefined[:, None], np.nan, forward(v))), backward
 
-# %% ../nbs/44_forest_fit.ipynb #2d958244
+# %% ../nbs/44_forest_fit.ipynb #3892c70a
 @dataclass(frozen=True)
 class ForestFit(AveragedFit):
     "The fitted state of a forest."
@@ -182,7 +182,7 @@ class ForestFit(AveragedFit):
         self._require_mean("return_std")
         if self.sampling not in HONEST:
             raise ValueError("Standard errors need sampling='honest_tree' or 'honest_forest'.")
-        if self.sample_size > max(-(-np.count_nonzero(self.training.weight) // 2), 1):
+        if 2 * self.sample_size > np.count_nonzero(self.training.weight) + 1:
             raise ValueError(
                 "Standard errors compare half-samples, so max_samples must be at most half the rows."
             )
@@ -203,7 +203,7 @@ class ForestFit(AveragedFit):
             )
         return undefined
 
-# %% ../nbs/44_forest_fit.ipynb #d51cc98b
+# %% ../nbs/44_forest_fit.ipynb #0ea0f16e
 def _read_sampler(model: Any, training: Training, seed: int) -> Sampler:
     scheme, n = check_option("sampling", model.sampling, SCHEMES), int(np.count_nonzero(training.weight))
     if model.max_samples is None:
@@ -220,7 +220,7 @@ def _read_sampler(model: Any, training: Training, seed: int) -> Sampler:
         scheme, training.weight, size, seed, check_number("honest_fraction", model.honest_fraction, "(0, 1)")
     )
 
-# %% ../nbs/44_forest_fit.ipynb #cfafa4ca
+# %% ../nbs/44_forest_fit.ipynb #61dac85b
 def _check_warm_start(earlier: ForestFit, training: Training, settings: dict, n_trees: int) -> None:
     if n_trees < earlier.trees.n_trees:
         raise ValueError(
@@ -246,7 +246,7 @@ def _check_warm_start(earlier: ForestFit, training: Training, settings: dict, n_
     if n_trees == earlier.trees.n_trees:
         warnings.warn("warm_start adds no trees unless n_estimators is raised.", stacklevel=4)
 
-# %% ../nbs/44_forest_fit.ipynb #f2b90beb
+# %% ../nbs/44_forest_fit.ipynb #16ab06a8
 def grow_forest(
     model: Any,
     task: str,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Calibration', 'calibrate']
 
-# %% ../../nbs/53_intervals.ipynb #9a10f6f4
+# %% ../../nbs/53_intervals.ipynb #5484483c
 import math
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from ..jit import Array
 
-# %% ../../nbs/53_intervals.ipynb #633c6417
+# %% ../../nbs/53_intervals.ipynb #cc8741a1
 class Calibration(NamedTuple):
     "How to correct a model's intervals."
 
@@ -25,7 +25,7 @@ class Calibration(NamedTuple):
         width = bounds[:, 1:] - bounds[:, :1]
         return bounds + np.maximum(self.stretch * (width + self.padding), -width / 2) * [-1, 1]
 
-# %% ../../nbs/53_intervals.ipynb #9d182e5f
+# %% ../../nbs/53_intervals.ipynb #91566119
 def calibrate(bounds: Array, y: Array, weight: Array, level: float) -> Calibration:
     "The correction that makes the `(n, 2)` held-out `bounds` cover `y`. Rows whose bounds are NaN do not count."
     counted = (weight > 0) & ~np.isnan(bounds[:, 0])

@@ -5,13 +5,11 @@
 # %% auto #0
 __all__ = ['AbsoluteError']
 
-# %% ../../nbs/12_absolute_error.ipynb #8c811c50
-import numpy as np
-
+# %% ../../nbs/12_absolute_error.ipynb #f0e12ce7
 from ..criteria import Criterion
 from ..jit import Array, helper, inline, unsigned
 
-# %% ../../nbs/12_absolute_error.ipynb #5cf821dc
+# %% ../../nbs/12_absolute_error.ipynb #e94d68be
 @helper
 def _subtract_losses(y: Array, weight: Array, order: Array, by_y: Array, spare: Array, scores: Array) -> None:
     "Take each prefix's loss from `scores`. `by_y` lists the rows in ascending order of `y`."
@@ -50,7 +48,7 @@ def _subtract_losses(y: Array, weight: Array, order: Array, by_y: Array, spare: 
         elif p == at:  # the median was last in the list: start again from the first
             at, mass_below, total_below = after[0], 0.0, 0.0
 
-# %% ../../nbs/12_absolute_error.ipynb #5c81f23d
+# %% ../../nbs/12_absolute_error.ipynb #7c1ebf84
 @helper
 def _sort_rows(y: Array, rows: Array) -> None:
     "Put `rows` in ascending order of `y`."
@@ -65,7 +63,7 @@ def _sort_rows(y: Array, rows: Array) -> None:
                 break
             rows[top], rows[child], top = rows[child], rows[top], child
 
-# %% ../../nbs/12_absolute_error.ipynb #8f696456
+# %% ../../nbs/12_absolute_error.ipynb #deaec4a4
 @inline
 def _weighted_ranks(y: Array, weight: Array, out: Array) -> None:
     "`weight` times the mid-rank of the ascending `y`."
@@ -80,7 +78,7 @@ def _weighted_ranks(y: Array, weight: Array, out: Array) -> None:
     for i in range(len(y)):
         out[i] *= weight[i] / below
 
-# %% ../../nbs/12_absolute_error.ipynb #156dbb42
+# %% ../../nbs/12_absolute_error.ipynb #b0340d13
 class AbsoluteError(Criterion):
     "The reduction in weighted absolute deviations from the median, added over outputs."
 

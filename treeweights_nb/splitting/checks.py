@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['supervised']
 
-# %% ../../nbs/17_criterion_checks.ipynb #0578d9a5
+# %% ../../nbs/17_criterion_checks.ipynb #f40f1d71
 import contextlib
 import traceback
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from ..jit import Array, is_ours
 from ..kernels.compiled_criteria import compile_loops
 from ..parameters import check_integer
 
-# %% ../../nbs/17_criterion_checks.ipynb #c945c816
+# %% ../../nbs/17_criterion_checks.ipynb #6ccef37b
 def _describe_root(criterion: Criterion, y: Array, weight: Array) -> Array:
     "The `(totals, rows)` amounts of one node that holds all these rows."
     (settings, describe, _), name = compile_loops(criterion), type(criterion).__name__
@@ -35,7 +35,7 @@ def _describe_root(criterion: Criterion, y: Array, weight: Array) -> Array:
         )
     return amounts[:n_totals, :-1]
 
-# %% ../../nbs/17_criterion_checks.ipynb #20e0f832
+# %% ../../nbs/17_criterion_checks.ipynb #a7d8b792
 def _try_cuts(criterion: Criterion, amounts: Array, weight: Array, orders: list[Array]) -> None:
     (settings, _, score), name = compile_loops(criterion), type(criterion).__name__
     totals, mass, places = amounts.sum(axis=1), weight.sum(), np.linspace(0, len(weight) - 2, 32).astype(int)
@@ -59,15 +59,16 @@ def _try_cuts(criterion: Criterion, amounts: Array, weight: Array, orders: list[
         if np.any(excess[np.isfinite(excess)] > rounding):
             raise ValueError(f"{name}.score is not convex in (total, weight). Set `convex = False`.")
 
-# %% ../../nbs/17_criterion_checks.ipynb #d9866f7f
+# %% ../../nbs/17_criterion_checks.ipynb #bd83adae
 def _whole_score(criterion: Criterion, totals: Array, mass: float) -> float:
     "The score of the uncut node, in plain Python, which raises where compiled code gives NaN."
     try:
-        return sum(criterion.score(total, mass) for total in ([totals] if criterion.joint else totals))
+        arguments: list = [totals] if criterion.joint else list(totals)
+        return sum(criterion.score(total, mass) for total in arguments)
     except (ArithmeticError, ValueError):
         return np.nan
 
-# %% ../../nbs/17_criterion_checks.ipynb #15c9be7d
+# %% ../../nbs/17_criterion_checks.ipynb #ce243bc6
 def _try_out(criterion: Criterion, y: Array, weight: Array) -> None:
     if criterion.sorted_rows:
         y, weight = (array[np.argsort(y[:, 0], kind="stable")] for array in (y, weight))
@@ -83,7 +84,7 @@ def _try_out(criterion: Criterion, y: Array, weight: Array) -> None:
     if np.isnan(scores[-1]) or np.isnan(scores[:-1]).all():
         raise ValueError(f"{type(criterion).__name__}.score_prefixes leaves its scores unset or NaN.")
 
-# %% ../../nbs/17_criterion_checks.ipynb #ea49131c
+# %% ../../nbs/17_criterion_checks.ipynb #95e8fc77
 def _find_bad_index(criterion: Criterion, y: Array, weight: Array) -> str:
     "Where and how a small node raises IndexError in plain Python, if it does."
     for n in (min(len(y), 50), 2):
@@ -99,7 +100,7 @@ def _find_bad_index(criterion: Criterion, y: Array, weight: Array) -> str:
             return f" In `{frame.name}`, {error}:\n    {frame.line}"
     return ""
 
-# %% ../../nbs/17_criterion_checks.ipynb #31532515
+# %% ../../nbs/17_criterion_checks.ipynb #d2b0a33d
 @contextlib.contextmanager
 def supervised(criterion: Criterion, responses: Array, weight: Array) -> Iterator[None]:
     "Try out a user's `criterion` on the rows of positive `weight`, and explain an IndexError while it grows trees."

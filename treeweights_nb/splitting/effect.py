@@ -5,15 +5,18 @@
 # %% auto #0
 __all__ = ['EffectDifference']
 
-# %% ../../nbs/16_effect_criterion.ipynb #253e3d5e
+# %% ../../nbs/16_effect_criterion.ipynb #f9480acb
 import numpy as np
 
 from ..criteria import SquaredError
 from ..jit import Array
 
-# %% ../../nbs/16_effect_criterion.ipynb #94126508
+# %% ../../nbs/16_effect_criterion.ipynb #e74e82a7
 class EffectDifference(SquaredError):
     "Separates the slopes of the first response on the second, which is the treatment."
+
+    def __init__(self, min_arm: int = 1) -> None:
+        self.min_arm = min_arm
 
     def responses(self, X: Array, y: Array, weight: Array, rng: np.random.Generator) -> Array:
         return y[:, :2]
@@ -28,11 +31,12 @@ class EffectDifference(SquaredError):
             y_mean += weight[i] * (y[i, 0] - y[0, 0])
             t_mean += weight[i] * (y[i, 1] - y[0, 1])
         y_mean, t_mean = y[0, 0] + y_mean / mass, y[0, 1] + t_mean / mass
-        tt = ty = yy = 0.0
+        tt, ty, yy, n_above = 0.0, 0.0, 0.0, 0
         for i in range(len(y)):
             dy, dt = y[i, 0] - y_mean, y[i, 1] - t_mean
             tt, ty, yy = tt + weight[i] * dt * dt, ty + weight[i] * dt * dy, yy + weight[i] * dy * dy
-        if tt == 0 or ty * (ty / tt) >= yy * (1 - 1e-13):
+            n_above += dt > 0
+        if min(n_above, len(y) - n_above) < 2 * self.min_arm or ty * (ty / tt) >= yy * (1 - 1e-13):
             return 0
         for i in range(len(y)):
             dy, dt = y[i, 0] - y_mean, y[i, 1] - t_mean
