@@ -1321,6 +1321,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                                       'treeweights_nb/splitting/distribution.py')},
             'treeweights_nb.splitting.effect': { 'treeweights_nb.splitting.effect.EffectDifference': ( 'effect_criterion.html#effectdifference',
                                                                                                        'treeweights_nb/splitting/effect.py'),
+                                                 'treeweights_nb.splitting.effect.EffectDifference.__init__': ( 'effect_criterion.html#effectdifference.__init__',
+                                                                                                                'treeweights_nb/splitting/effect.py'),
                                                  'treeweights_nb.splitting.effect.EffectDifference.describe': ( 'effect_criterion.html#effectdifference.describe',
                                                                                                                 'treeweights_nb/splitting/effect.py'),
                                                  'treeweights_nb.splitting.effect.EffectDifference.responses': ( 'effect_criterion.html#effectdifference.responses',

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Calibration', 'calibrate']
 
-# %% ../../nbs/53_intervals.ipynb #5484483c
+# %% ../../nbs/53_intervals.ipynb #49614fd7
 import math
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from ..jit import Array
 
-# %% ../../nbs/53_intervals.ipynb #cc8741a1
+# %% ../../nbs/53_intervals.ipynb #14ac605c
 class Calibration(NamedTuple):
     "How to correct a model's intervals."
 
@@ -25,7 +25,7 @@ class Calibration(NamedTuple):
         width = bounds[:, 1:] - bounds[:, :1]
         return bounds + np.maximum(self.stretch * (width + self.padding), -width / 2) * [-1, 1]
 
-# %% ../../nbs/53_intervals.ipynb #91566119
+# %% ../../nbs/53_intervals.ipynb #fab02a1d
 def calibrate(bounds: Array, y: Array, weight: Array, level: float) -> Calibration:
     "The correction that makes the `(n, 2)` held-out `bounds` cover `y`. Rows whose bounds are NaN do not count."
     counted = (weight > 0) & ~np.isnan(bounds[:, 0])

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['EffectDifference']
 
-# %% ../../nbs/16_effect_criterion.ipynb #f9480acb
+# %% ../../nbs/16_effect_criterion.ipynb #03c34630
 import numpy as np
 
 from ..criteria import SquaredError
 from ..jit import Array
 
-# %% ../../nbs/16_effect_criterion.ipynb #e74e82a7
+# %% ../../nbs/16_effect_criterion.ipynb #1391f0b6
 class EffectDifference(SquaredError):
     "Separates the slopes of the first response on the second, which is the treatment."
 
