@@ -62,7 +62,7 @@ def nodes_of(tree, X):
 @given(
     seed=st.integers(0, 2**32),
     n=st.integers(2, 60) | st.integers(60, 450),
-    d=st.integers(1, 10),
+    d=st.integers(1, 18),
     n_values=st.sampled_from([2, 7, 60, 10**9]),
     width=st.integers(1, 4),
     min_leaf=st.sampled_from([1, 1, 3, 20]),

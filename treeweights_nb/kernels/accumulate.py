@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Filling', 'Queries', 'dense_rows', 'Scratch', 'sparse_rows', 'multiply']
 
-# %% ../../nbs/31_accumulate.ipynb #20a2a50d
+# %% ../../nbs/31_accumulate.ipynb #f1bd5570
 from typing import NamedTuple
 
 from ..jit import Array, inline, kernel, unsigned
@@ -13,14 +13,14 @@ from .lanes import prefetch
 from .sort import key_of, pack, sort_by_key
 from .traverse import NO_LEAF
 
-# %% ../../nbs/31_accumulate.ipynb #d71d1730
+# %% ../../nbs/31_accumulate.ipynb #5d0dbc78
 class Filling(NamedTuple):
     "R: who fills each leaf. The first three fields are those of `Trees`."
 
     roots: Array
     start: Array
     members: Array
-    row_weight: Array  # (n,) what a row counts for, each time it is listed
+    row_weight: Array  # (n,) what a row counts for, each time it is listed; empty for 1
     leaf_weight: Array  # (nodes,) C; empty for C = 1
 
 
@@ -31,7 +31,12 @@ class Queries(NamedTuple):
     factor: Array  # (queries,) a
     own_row: Array  # (queries,) a row to take out of the query's leaves, or -1
 
-# %% ../../nbs/31_accumulate.ipynb #05f7f402
+# %% ../../nbs/31_accumulate.ipynb #d1b5b8fe
+@inline
+def _counts_for(r: Filling, row: int) -> float:
+    return r.row_weight[unsigned(row)] if len(r.row_weight) else 1.0
+
+
 @inline
 def _divisor(r: Filling, node: int, own_row: int) -> float:
     "C for this leaf, without `own_row`."
@@ -40,23 +45,25 @@ def _divisor(r: Filling, node: int, own_row: int) -> float:
     if own_row < 0:
         return r.leaf_weight[unsigned(node)]
     if not _dominates(r, node, own_row):
-        return r.leaf_weight[node] - r.row_weight[own_row]
+        return r.leaf_weight[node] - _counts_for(r, own_row)
     rest = 0.0
     for t in range(r.start[node], r.start[node + 1]):
-        rest += r.row_weight[r.members[t]] if r.members[t] != own_row else 0.0
+        rest += _counts_for(r, r.members[t]) if r.members[t] != own_row else 0.0
     return rest
 
 
 @inline
 def _dominates(r: Filling, node: int, own_row: int) -> bool:
-    return own_row >= 0 and r.row_weight[own_row] > 0.99 * r.leaf_weight[node]
+    return own_row >= 0 and _counts_for(r, own_row) > 0.99 * r.leaf_weight[node]
 
-# %% ../../nbs/31_accumulate.ipynb #c2efc2c8
+# %% ../../nbs/31_accumulate.ipynb #d04a0318
 @inline
 def _look_up(r: Filling, q: Queries, query: int, spans: Array, shares: Array) -> int:
     "Note where each tree's leaf lists its members, and their common factor; return how many there are in all."
-    size = 0
+    size, following = 0, min(query + 1, len(q.factor) - 1)
     for m in range(len(q.leaves)):
+        prefetch(r.start, r.roots[m] + q.leaves[m, following])
+        prefetch(r.leaf_weight, r.roots[m] + q.leaves[m, following])
         spans[m, 0] = spans[m, 1] = 0
         if q.leaves[m, query] != NO_LEAF:
             node = r.roots[m] + q.leaves[m, query]
@@ -64,6 +71,7 @@ def _look_up(r: Filling, q: Queries, query: int, spans: Array, shares: Array) ->
             shares[m] = q.factor[query] / _divisor(r, node, q.own_row[query])
             size += spans[m, 1] - spans[m, 0]
             prefetch(r.members, spans[m, 0])
+            prefetch(r.members, spans[m, 1] - 1)
     return size
 
 
@@ -72,9 +80,9 @@ def _add_row(r: Filling, spans: Array, shares: Array, row: Array) -> None:
     for m in range(len(spans)):
         members, share = r.members[spans[m, 0] : spans[m, 1]], shares[m]
         for t in range(len(members)):
-            row[unsigned(members[t])] += share * r.row_weight[unsigned(members[t])]
+            row[unsigned(members[t])] += share * _counts_for(r, members[t])
 
-# %% ../../nbs/31_accumulate.ipynb #b5a58421
+# %% ../../nbs/31_accumulate.ipynb #f6f2672b
 @kernel
 def dense_rows(r: Filling, q: Queries, first: int, out: Array, spans: Array, shares: Array) -> int:
     "Write rows of A from query `first` on into the zeroed `out`; stop after a while, and return how many are done."
@@ -91,7 +99,7 @@ def dense_rows(r: Filling, q: Queries, first: int, out: Array, spans: Array, sha
 
 _WORK_BETWEEN_PAUSES = 2**26
 
-# %% ../../nbs/31_accumulate.ipynb #f1a38297
+# %% ../../nbs/31_accumulate.ipynb #afcaeea6
 class Scratch(NamedTuple):
     "One thread's memory for sparse rows."
 
@@ -103,7 +111,7 @@ class Scratch(NamedTuple):
     indices: Array  # at least n + 1 entries of output
     data: Array
 
-# %% ../../nbs/31_accumulate.ipynb #058a84fe
+# %% ../../nbs/31_accumulate.ipynb #b4603d0b
 @kernel
 def sparse_rows(r: Filling, q: Queries, first: int, indptr: Array, scratch: Scratch) -> int:
     "Write CSR rows of A from query `first` on, for a while or until the output is full; return how many are done."
@@ -127,7 +135,7 @@ def sparse_rows(r: Filling, q: Queries, first: int, indptr: Array, scratch: Scra
                     member = r.members[unsigned(t)]
                     touched[unsigned(n_touched)] = pack(member, 0)
                     n_touched += row[unsigned(member)] == 0
-                    row[unsigned(member)] += shares[m] * r.row_weight[unsigned(member)]
+                    row[unsigned(member)] += shares[m] * _counts_for(r, member)
             sort_by_key(touched, n_touched, spare)
             for t in range(n_touched):
                 column = key_of(touched[t])
@@ -137,7 +145,7 @@ def sparse_rows(r: Filling, q: Queries, first: int, indptr: Array, scratch: Scra
         indptr[i + 1] = filled
     return len(indptr) - 1
 
-# %% ../../nbs/31_accumulate.ipynb #ce65b0ee
+# %% ../../nbs/31_accumulate.ipynb #3b98be5e
 @inline
 def _add_scaled(target: Array, to: int, scale: float, source: Array, of: int) -> None:
     "`target[to] += scale * source[of]`"
@@ -147,7 +155,7 @@ def _add_scaled(target: Array, to: int, scale: float, source: Array, of: int) ->
         for j in range(target.shape[1]):
             target[unsigned(to), j] += scale * source[unsigned(of), j]
 
-# %% ../../nbs/31_accumulate.ipynb #aad95f7d
+# %% ../../nbs/31_accumulate.ipynb #fc89093d
 @kernel
 def multiply(r: Filling, q: Queries, m: int, transposed: bool, v: Array, totals: Array, out: Array) -> None:
     "Add tree m's part of `A @ v`, or of `A.T @ v`, to `out`. `totals` is scratch, with a row for each node."
@@ -162,9 +170,9 @@ def multiply(r: Filling, q: Queries, m: int, transposed: bool, v: Array, totals:
                 for t in range(start[node], start[node + 1]):
                     row = members[unsigned(t)]
                     if transposed:
-                        _add_scaled(out, row, r.row_weight[unsigned(row)], totals, node)
+                        _add_scaled(out, row, _counts_for(r, row), totals, node)
                     else:
-                        _add_scaled(totals, node, r.row_weight[unsigned(row)], v, row)
+                        _add_scaled(totals, node, _counts_for(r, row), v, row)
             continue
         for query in range(q.leaves.shape[1]):
             leaf, own_row = q.leaves[m, query], q.own_row[query]
@@ -174,10 +182,10 @@ def multiply(r: Filling, q: Queries, m: int, transposed: bool, v: Array, totals:
             if _dominates(r, root + leaf, own_row):
                 for t in range(start[leaf], start[leaf + 1]):
                     if members[t] != own_row:
-                        _add_entry(out, v, query, members[t], share * r.row_weight[members[t]], transposed)
+                        _add_entry(out, v, query, members[t], share * _counts_for(r, members[t]), transposed)
                 continue
             if own_row >= 0:
-                _add_entry(out, v, query, own_row, -share * r.row_weight[own_row], transposed)
+                _add_entry(out, v, query, own_row, -share * _counts_for(r, own_row), transposed)
             if transposed:
                 _add_scaled(totals, leaf, share, v, query)
             else:

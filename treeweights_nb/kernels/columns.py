@@ -6,19 +6,31 @@
 __all__ = ['rank_of', 'is_constant', 'count_lanes', 'fill_lanes', 'keep_best_lane', 'part_two_rows', 'note_neighbours',
            'write_threshold']
 
-# %% ../../nbs/24_missing_values.ipynb #a540cffd
+# %% ../../nbs/24_missing_values.ipynb #6034f694
 from typing import Any
 
 import numpy as np
 
 from ..jit import Array, call, inline, unsigned
 from .encode import MISSING
-from .lanes import LANES, any_of, gather, load, maximum, minimum, spread, store, where
+from treeweights_nb.kernels.lanes import (
+    LANES,
+    any_of,
+    gather,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    spread,
+    store,
+    where,
+)
 from .layout import FLAG_BITS, MISSING_RIGHT, midpoint
 from .search import score_cuts
 from .sort import pack, payload_of
+from .split import bucket_bits
 
-# %% ../../nbs/24_missing_values.ipynb #39d621d5
+# %% ../../nbs/24_missing_values.ipynb #d0d61888
 @inline
 def rank_of(s: Any, row: int, column: int) -> int:
     return s.data.ranks[unsigned(row * s.data.row_step + column * s.data.column_step)]
@@ -33,13 +45,13 @@ def is_constant(s: Any, rows: Array, column: int) -> bool:
             return False
     return True
 
-# %% ../../nbs/24_missing_values.ipynb #14740264
+# %% ../../nbs/24_missing_values.ipynb #b68bc34e
 @inline
 def count_lanes(s: Any, column: int) -> int:
     "How many lanes it takes to try every useful cut of `column`."
     return s.n_totals if s.data.n_levels[column] else 1 + s.data.has_missing[column]
 
-# %% ../../nbs/24_missing_values.ipynb #067c9550
+# %% ../../nbs/24_missing_values.ipynb #32027b6f
 @inline
 def fill_lanes(s: Any, rows: Array) -> None:
     "Set the keys, ranges and discounts of the `s.n_lanes` lanes, whose columns and variants are chosen."
@@ -49,6 +61,9 @@ def fill_lanes(s: Any, rows: Array) -> None:
         s.lane_discount[lane] = 1.0 if lane < s.n_lanes else np.nan
     offsets = load(s.lane_offset, 0)
     for i in range(k):
+        if step > 1 and i + _AHEAD < k:
+            prefetch(ranks, rows[i + _AHEAD] * step)
+            prefetch(ranks, rows[i + _AHEAD] * step + step - 1)
         store(keys, i * LANES, gather(ranks, rows[i] * step, offsets))
     if s.order_levels:
         call(s.order_levels, (s,))
@@ -61,8 +76,11 @@ def fill_lanes(s: Any, rows: Array) -> None:
             where(key > MISSING, minimum(low, key), low),
             maximum(high, key),
         )
+    store(s.lane_first, 0, low)
+    store(s.lane_last, 0, high)
     if any_of(lowest == MISSING):
-        stand_in = where(load(s.lane_variant, 0) == 0, low - 1, high + 1)
+        gap = ((high - low) >> (bucket_bits(k) - 2)) + 1
+        stand_in = where(load(s.lane_variant, 0) == 0, low - gap, high + gap)
         for i in range(k):
             key = load(keys, i * LANES)
             store(keys, i * LANES, where(key == MISSING, stand_in, key))
@@ -71,7 +89,10 @@ def fill_lanes(s: Any, rows: Array) -> None:
     store(s.lane_low, 0, low)
     store(s.lane_high, 0, high)
 
-# %% ../../nbs/24_missing_values.ipynb #f9d50a1a
+
+_AHEAD = 32
+
+# %% ../../nbs/24_missing_values.ipynb #d5a22cca
 @inline
 def keep_best_lane(s: Any) -> None:
     "If the best split so far lies in these lanes, save its keys before other columns replace them."
@@ -81,7 +102,7 @@ def keep_best_lane(s: Any) -> None:
             best_keys[i] = keys[unsigned(i * LANES + lane)]
         s.best_column, s.best_discount, s.best_lane = s.lane_column[lane], s.lane_discount[lane], -1
 
-# %% ../../nbs/24_missing_values.ipynb #53b6cbc1
+# %% ../../nbs/24_missing_values.ipynb #b0331db7
 @inline
 def part_two_rows(s: Any, rows: Array, column: int) -> None:
     "Make the only cut of two rows that differ in `column` the best split, if the criterion allows it."
@@ -96,17 +117,17 @@ def part_two_rows(s: Any, rows: Array, column: int) -> None:
         s.best_gain, s.best_discount, s.best_column = cuts.gain[0], 1.0, column
         s.best_key, s.best_weight = keys[left], cuts.weight[0]
 
-# %% ../../nbs/24_missing_values.ipynb #9f92c70d
+# %% ../../nbs/24_missing_values.ipynb #091d3119
 @inline
 def note_neighbours(s: Any, rows: Array, node: Any) -> tuple[int, int]:
     "Write the best split's numeric column into the record `node`; return the rows just below and above the cut."
     keys, column, cut = s.best_keys, s.best_column, s.best_key
-    below, above = 0, 1 << 62
+    below, above = -_FAR, _FAR
     for i in range(len(rows)):
         item = pack(keys[i], rows[i])
         below, above = (
-            max(below, item if keys[i] <= cut else 0),
-            min(above, item if keys[i] > cut else 1 << 62),
+            max(below, item if keys[i] <= cut else -_FAR),
+            min(above, item if keys[i] > cut else _FAR),
         )
     missing_right = 2 * s.best_weight < s.mass
     if s.data.has_missing[column]:
@@ -116,6 +137,9 @@ def note_neighbours(s: Any, rows: Array, node: Any) -> tuple[int, int]:
                 break
     node.question = column << FLAG_BITS | MISSING_RIGHT * missing_right
     return payload_of(below), payload_of(above)
+
+
+_FAR = 2**63 - 1
 
 
 @inline

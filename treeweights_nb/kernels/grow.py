@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Limits', 'partition', 'Grower']
 
-# %% ../../nbs/26_grow.ipynb #dc30aac6
+# %% ../../nbs/26_grow.ipynb #2b70c38a
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,10 +28,10 @@ from .encode import Ranked
 from .lanes import LANES
 from .layout import IS_SET, NODE, SET_SLACK, Trees, unfilled_tree
 from .search import TIE, Search, enter_node, new_search
-from .split import search_lanes
+from .split import is_unbeatable, search_lanes
 from ..threads import stop_if_cancelled
 
-# %% ../../nbs/26_grow.ipynb #b9ca143b
+# %% ../../nbs/26_grow.ipynb #87a17718
 class Limits(NamedTuple):
     "When a node stays a leaf, and how many columns it may try."
 
@@ -42,7 +42,7 @@ class Limits(NamedTuple):
     max_leaves: int = 0  # 0 for no limit
     min_decrease: float = 0.0  # of the gain, for each unit of the root's weight
 
-# %% ../../nbs/26_grow.ipynb #d5fa6cc5
+# %% ../../nbs/26_grow.ipynb #4e72b289
 _SPAN = np.dtype(
     [(name, np.int32) for name in ("begin", "middle", "end", "depth", "n_constant", "below", "above")]
 )
@@ -65,7 +65,7 @@ class _Growth(NamedTuple):
     stream: Array
     leaf_of: Array
 
-# %% ../../nbs/26_grow.ipynb #02ee3ba8
+# %% ../../nbs/26_grow.ipynb #681dcbf0
 @inline
 def _search_columns(s: Any, g: Any, rows: Array, span: Any) -> None:
     "Search the node's draw of columns, a set of lanes at a time."
@@ -95,8 +95,10 @@ def _search_columns(s: Any, g: Any, rows: Array, span: Any) -> None:
         fill_lanes(s, rows)
         search_lanes(s)
         keep_best_lane(s)
+        if budget > 0 and drawn < len(columns) and is_unbeatable(s):
+            return
 
-# %% ../../nbs/26_grow.ipynb #73e68f21
+# %% ../../nbs/26_grow.ipynb #8a0fbee0
 @inline
 def partition(rows: Array, keys: Array, cut: int, spare: Array) -> int:
     "Move the rows with `keys <= cut` to the front, keeping the order on both sides; return their number."
@@ -109,7 +111,7 @@ def partition(rows: Array, keys: Array, cut: int, spare: Array) -> int:
         rows[unsigned(n_left + i)] = spare[i]
     return n_left
 
-# %% ../../nbs/26_grow.ipynb #999103f9
+# %% ../../nbs/26_grow.ipynb #5731c8e0
 @inline
 def _find_split(s: Any, g: Any, node: int) -> bool:
     "Search a node. If it should split, write its question and gain, and partition its rows."
@@ -128,7 +130,7 @@ def _find_split(s: Any, g: Any, node: int) -> bool:
     g.gain[node], span.middle = gain, span.begin + partition(rows, s.best_keys, s.best_key, s.keys)
     return span.begin < span.middle < span.end
 
-# %% ../../nbs/26_grow.ipynb #a32f9fe4
+# %% ../../nbs/26_grow.ipynb #c4925a71
 @inline
 def _add_node(g: Any, begin: int, end: int, depth: int, n_constant: int) -> None:
     "Append a node, and queue it for a search if the limits allow."
@@ -142,7 +144,7 @@ def _add_node(g: Any, begin: int, end: int, depth: int, n_constant: int) -> None
     )
     progress.n_nodes += 1
 
-# %% ../../nbs/26_grow.ipynb #3b4b2e33
+# %% ../../nbs/26_grow.ipynb #a3caab5c
 @inline
 def _push_ready(g: Any, node: int) -> None:
     ready, at = g.ready, g.progress[0].n_ready
@@ -165,7 +167,7 @@ def _pop_ready(g: Any) -> int:
     ready[at] = last
     return best
 
-# %% ../../nbs/26_grow.ipynb #ab4b92b7
+# %% ../../nbs/26_grow.ipynb #2ff0ea97
 @inline
 def _finish(g: Any, X: Array) -> None:
     "Close the leaves and write the thresholds."
@@ -178,7 +180,7 @@ def _finish(g: Any, X: Array) -> None:
         elif not nodes[node].question & IS_SET:
             write_threshold(X, g.spans[node].below, g.spans[node].above, nodes[node])
 
-# %% ../../nbs/26_grow.ipynb #5062fa76
+# %% ../../nbs/26_grow.ipynb #184587d9
 @kernel
 def _grow_a_while(search: Search, growth: _Growth) -> bool:
     "Grow until the tree is done (True), or it is time to pause, or `sets` may be too short."
@@ -209,7 +211,7 @@ def _grow_a_while(search: Search, growth: _Growth) -> bool:
 
 _WORK_BETWEEN_PAUSES = 2**23
 
-# %% ../../nbs/26_grow.ipynb #2379b951
+# %% ../../nbs/26_grow.ipynb #2b123e39
 @kernel
 def _weigh_rows(rows: Array, repeats: Array, weight: Array, out: Array) -> float:
     mass = 0.0
@@ -218,7 +220,7 @@ def _weigh_rows(rows: Array, repeats: Array, weight: Array, out: Array) -> float
         mass += out[unsigned(rows[i])]
     return mass
 
-# %% ../../nbs/26_grow.ipynb #2c93a02c
+# %% ../../nbs/26_grow.ipynb #e7f2fc9e
 class Grower:
     "Grows trees of up to `capacity` distinct rows, one after another, in one workspace."
 

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['list_members', 'fill_leaves', 'prune_by_cost', 'prune_empty']
 
-# %% ../../nbs/28_leaves.ipynb #b8175450
+# %% ../../nbs/28_leaves.ipynb #f3fcb094
 import numpy as np
 
 from ..jit import Array, kernel, unsigned
 from .layout import Trees, unfilled_tree
 
-# %% ../../nbs/28_leaves.ipynb #850221e0
+# %% ../../nbs/28_leaves.ipynb #b86c1914
 @kernel
 def _list_members(rows: Array, leaves: Array, repeats: Array, start: Array, members: Array) -> None:
     "`start` comes zeroed, with one entry more than the finished one."
@@ -25,7 +25,7 @@ def _list_members(rows: Array, leaves: Array, repeats: Array, start: Array, memb
             members[unsigned(start[leaf] + copy)] = rows[i]
         start[leaf] += repeats[i]
 
-# %% ../../nbs/28_leaves.ipynb #b814279a
+# %% ../../nbs/28_leaves.ipynb #7f5d56be
 def list_members(
     n_nodes: int, rows: Array, leaves: Array, repeats: Array | None = None
 ) -> tuple[Array, Array]:
@@ -35,7 +35,7 @@ def list_members(
     _list_members(rows.astype(np.int64, copy=False), leaves, repeats, start, members)
     return start[:-1], members
 
-# %% ../../nbs/28_leaves.ipynb #afa41f10
+# %% ../../nbs/28_leaves.ipynb #cb78e011
 @kernel
 def _average(
     nodes: Array,
@@ -56,20 +56,23 @@ def _average(
             for j in range(value.shape[1]):
                 value[at, j] = value[left, j] + share * (value[right, j] - value[left, j])
         elif start[at] < start[node + 1]:
-            first, mass = unsigned(members[start[at]]), 0.0
-            for t in range(start[at], start[node + 1]):
-                row = unsigned(members[unsigned(t)])
-                mass += row_weight[row]
-                if classes:
-                    value[at, unsigned(y[row, 0])] += row_weight[row]
-                else:
-                    for j in range(value.shape[1]):
-                        value[at, j] += row_weight[row] * (y[row, j] - y[first, j])
+            listed, mass = members[start[at] : start[node + 1]], 0.0
+            if classes:
+                for row in listed:
+                    mass += row_weight[unsigned(row)]
+                    value[at, unsigned(y[unsigned(row), 0])] += row_weight[unsigned(row)]
+                for j in range(value.shape[1]):
+                    value[at, j] /= mass
+            else:
+                for j in range(value.shape[1]):
+                    origin, mass, total = y[unsigned(listed[0]), j], 0.0, 0.0
+                    for row in listed:
+                        mass += row_weight[unsigned(row)]
+                        total += row_weight[unsigned(row)] * (y[unsigned(row), j] - origin)
+                    value[at, j] = origin + total / mass
             weight[at] = mass
-            for j in range(value.shape[1]):
-                value[at, j] = value[at, j] / mass + (0.0 if classes else y[first, j])
 
-# %% ../../nbs/28_leaves.ipynb #b5488403
+# %% ../../nbs/28_leaves.ipynb #a33d614c
 def fill_leaves(
     tree: Trees,
     rows: Array,
@@ -88,7 +91,7 @@ def fill_leaves(
     _average(tree.nodes, start, members, row_weight, y, n_classes > 0, weight, value)
     return tree._replace(weight=weight, value=value, start=start, members=members)
 
-# %% ../../nbs/28_leaves.ipynb #aff8e926
+# %% ../../nbs/28_leaves.ipynb #c6b90cf8
 @kernel
 def _copy_out(nodes: Array, stand_in: Array, splits: Array, source: Array, kept: Array) -> int:
     "Write the pruned tree into `kept`, and each node's old position into `source`; return the count."
@@ -112,21 +115,21 @@ def _pruned(tree: Trees, stand_in: Array, splits: Array) -> tuple[Trees, Array]:
     source = source[: _copy_out(tree.nodes, stand_in, splits, source, kept)]
     return unfilled_tree(kept[: len(source)], (tree.gain * splits)[source], tree.sets), source
 
-# %% ../../nbs/28_leaves.ipynb #c2fc0d7e
+# %% ../../nbs/28_leaves.ipynb #2e626fda
 @kernel
 def _savings(nodes: Array, gain: Array, price: float, saved: Array) -> None:
     for node in range(len(nodes) - 1, -1, -1):
         left = node + nodes[node].jump
         saved[node] = max(gain[node] - price + saved[left] + saved[left + 1], 0.0) if left > node else 0.0
 
-# %% ../../nbs/28_leaves.ipynb #234f524a
+# %% ../../nbs/28_leaves.ipynb #cfda763a
 def prune_by_cost(tree: Trees, price: float) -> Trees:
     "The best subtree of the single `tree` when each leaf costs `price`, in units of gain."
     saved = np.empty(len(tree.nodes))
     _savings(tree.nodes, tree.gain, price, saved)
     return _pruned(tree, np.arange(len(saved)), saved > 0)[0]
 
-# %% ../../nbs/28_leaves.ipynb #dbf62e0e
+# %% ../../nbs/28_leaves.ipynb #d650a95e
 @kernel
 def _find_stand_ins(nodes: Array, occupied: Array, stand_in: Array) -> None:
     for node in range(len(nodes) - 1, -1, -1):
@@ -136,7 +139,7 @@ def _find_stand_ins(nodes: Array, occupied: Array, stand_in: Array) -> None:
             if occupied[left] != occupied[left + 1]:
                 stand_in[node] = stand_in[left + occupied[left + 1]]
 
-# %% ../../nbs/28_leaves.ipynb #37ba21fd
+# %% ../../nbs/28_leaves.ipynb #289d1f4d
 def prune_empty(tree: Trees, leaves: Array) -> tuple[Trees, Array]:
     "The single `tree` with only the leaves that occur in `leaves`, and their ids in it."
     occupied, stand_in = np.zeros(len(tree.nodes), bool), np.empty(len(tree.nodes), np.int64)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_BUCKETS', 'MAX_CUTS', 'TIE', 'Cuts', 'Search', 'new_search', 'enter_node', 'score_cuts', 'offer']
 
-# %% ../../nbs/22_search.ipynb #652fc827
+# %% ../../nbs/22_search.ipynb #56ae3eb0
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ MAX_BUCKETS = 256
 MAX_CUTS = (MAX_BUCKETS + 1) * LANES
 TIE = 1e-10  # gains this close, relatively, are equal
 
-# %% ../../nbs/22_search.ipynb #8baca2b0
+# %% ../../nbs/22_search.ipynb #457d95c1
 class Cuts(NamedTuple):
     "A list of candidate cuts, each described by what it sends left."
 
@@ -30,7 +30,7 @@ class Cuts(NamedTuple):
     key: Array  # the highest key that goes left
     gain: Array
 
-# %% ../../nbs/22_search.ipynb #6a9a2423
+# %% ../../nbs/22_search.ipynb #2942884b
 class Search(NamedTuple):
     "Everything that the split search reads and writes. Kernels hold it through `share`."
 
@@ -52,6 +52,8 @@ class Search(NamedTuple):
     lane_offset: Array  # where the column starts in `data.ranks`
     lane_low: Array
     lane_high: Array
+    lane_first: Array  # the lowest and highest key of a value that is not missing
+    lane_last: Array
     lane_shift: Array  # a key's bucket is (key - low) >> shift
     lane_discount: Array  # multiplies the lane's gains
     # Working memory.
@@ -77,13 +79,14 @@ class Search(NamedTuple):
     lightest: float = 0.0
     n_lanes: int = 0
     best_gain: float = 0.0  # after the discount
+    ceiling: float = 0.0  # what no split can beat; infinite until it is worked out
     best_discount: float = 1.0
     best_column: int = -1
     best_lane: int = -1  # -1 once the lanes hold other columns
     best_key: int = 0
     best_weight: float = 0.0
 
-# %% ../../nbs/22_search.ipynb #ae5232c2
+# %% ../../nbs/22_search.ipynb #412fa7f9
 def new_search(
     data: Ranked, criterion: CompiledCriterion, y: Array, width: int, min_leaf: int, capacity: int
 ) -> Search:
@@ -107,6 +110,7 @@ def new_search(
         keys=np.empty(capacity * LANES, np.int32),
         lane_column=per_lane(np.int64), lane_variant=per_lane(np.int64), lane_offset=per_lane(np.int64),
         lane_low=per_lane(np.int32), lane_high=per_lane(np.int32), lane_shift=per_lane(np.int32),
+        lane_first=per_lane(np.int32), lane_last=per_lane(np.int32),
         lane_discount=per_lane(np.float64),
         across=cuts(), along=cuts(),
         buckets=aligned_zeros(4 * MAX_CUTS), more_buckets=np.empty((width - 1, 2, MAX_CUTS)),
@@ -117,7 +121,7 @@ def new_search(
         best_keys=np.empty(capacity, np.int32),
     )  # fmt: skip
 
-# %% ../../nbs/22_search.ipynb #e04c8633
+# %% ../../nbs/22_search.ipynb #6cfaca99
 @helper
 def enter_node(s: Any, rows: Array, weight: Array) -> bool:
     "Describe the node that holds `rows`. False if there is nothing to separate."
@@ -149,17 +153,17 @@ def enter_node(s: Any, rows: Array, weight: Array) -> bool:
             total += amounts[adders[t]]
         s.totals[j], s.n_adders[j] = total, n_adders
     s.n_rows, s.mass, s.lightest = k, mass, lightest
-    s.best_gain, s.best_column, s.best_lane = -np.inf, -1, -1
+    s.best_gain, s.ceiling, s.best_column, s.best_lane = -np.inf, np.inf, -1, -1
     return s.n_totals > 0
 
-# %% ../../nbs/22_search.ipynb #bd3623e0
+# %% ../../nbs/22_search.ipynb #adad1eb0
 @inline
 def score_cuts(s: Any, sums: Array, totals: Array, weight: Array, gain: Array) -> None:
     "Fill `gain` for the cuts with these left-hand `sums` and `weight`."
     floor = max(s.lightest, s.mass * 1e-15)
     call(s.criterion.score, (s.criterion.settings, sums, totals, weight, s.mass, floor, gain))
 
-# %% ../../nbs/22_search.ipynb #b21dcc17
+# %% ../../nbs/22_search.ipynb #472e3c5d
 @helper
 def offer(s: Any, cuts: Cuts, n: int, only_lane: int) -> None:
     "Keep the best of `n` scored cuts, if it beats the best so far. `only_lane` is -1 for cuts across all lanes."

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['DIGITS', 'pack', 'key_of', 'payload_of', 'sort_by_key']
 
-# %% ../../nbs/93_sort.ipynb #d6a65361
+# %% ../../nbs/93_sort.ipynb #da0bc4ac
 from ..jit import Array, helper, inline, unsigned
+from .lanes import LANES, load, spread, store, where
 
 DIGITS = 2048
-_SHORT = 20
+_SHORT = 96
 
-# %% ../../nbs/93_sort.ipynb #89037921
+# %% ../../nbs/93_sort.ipynb #65d05341
 @inline
 def pack(key: int, payload: int) -> int:
     return (key << 32) | payload
@@ -27,17 +28,21 @@ def payload_of(item: int) -> int:
     "Unsigned, ready to index with."
     return unsigned(item & 0xFFFFFFFF)
 
-# %% ../../nbs/93_sort.ipynb #bdb10c09
+# %% ../../nbs/93_sort.ipynb #2fa5af0e
 @helper
 def sort_by_key(items: Array, n: int, spare: Array) -> None:
     "Sort `items[:n]` by key, keeping equal keys in order. `spare` needs room for `n + DIGITS` integers."
     if n <= _SHORT:
-        for i in range(1, n):
-            item, at = items[unsigned(i)], i
-            while at > 0 and key_of(items[unsigned(at - 1)]) > key_of(item):
-                items[unsigned(at)] = items[unsigned(at - 1)]
-                at -= 1
-            items[unsigned(at)] = item
+        order, copy = spare[:_SHORT], spare[_SHORT:]
+        for i in range(n):
+            order[i], copy[i] = pack(key_of(items[i]), i), items[i]
+        for first in range(0, n, LANES):
+            block, places = load(order, first), spread(0)
+            for other in range(n):
+                places = where(block > order[other], places + 1, places)
+            store(copy, _SHORT + first, places)
+        for i in range(n):
+            items[unsigned(copy[_SHORT + i])] = copy[i]
         return
     low = high = key_of(items[0])
     for i in range(n):
@@ -45,7 +50,7 @@ def sort_by_key(items: Array, n: int, spare: Array) -> None:
     bits = 1
     while (high - low) >> bits:
         bits += 1
-    n_passes = -(-bits // (6 if n < 128 else 8 if n < 2048 else 11))
+    n_passes = -(-bits // (7 if n < 200 else 9 if n < 2048 else 11))
     digit_bits = -(-bits // n_passes)
     mask = (1 << digit_bits) - 1
     starts, source, target = spare[:DIGITS], items, spare[DIGITS:]
