@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ShapleyWalk', 'shapley_at', 'shap_values']
 
-# %% ../../nbs/77b_shap_values.ipynb #781c8f57
+# %% ../../nbs/77b_shap_values.ipynb #f09696e8
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from ..kernels.shapley import add_shapley, new_path, survey
 from ..matrices import require_memory
 from ..threads import in_parallel, slices, stop_if_cancelled
 
-# %% ../../nbs/77b_shap_values.ipynb #d2194da2
+# %% ../../nbs/77b_shap_values.ipynb #53e89304
 class ShapleyWalk:
     "Computes the Shapley values of sums of some `trees` at the points `X`."
 
@@ -58,7 +58,7 @@ class ShapleyWalk:
         in_parallel(walk, slices(n_blocks, n_blocks // (8 * self.n_threads)), self.n_threads)
         return total
 
-# %% ../../nbs/77b_shap_values.ipynb #69641fe1
+# %% ../../nbs/77b_shap_values.ipynb #d40a7053
 def _of_average(fit: AveragedFit, walk: ShapleyWalk, values: Array) -> Array:
     trees, is_shares = fit.trees, fit.training.classes is not None
     base, free = np.zeros(values.shape[2]), trees.value[0].argmax() if is_shares else -1
@@ -70,13 +70,13 @@ def _of_average(fit: AveragedFit, walk: ShapleyWalk, values: Array) -> Array:
         values[..., free], base[free] = -values.sum(axis=2), 1 - base.sum()
     return base
 
-# %% ../../nbs/77b_shap_values.ipynb #45c929e7
+# %% ../../nbs/77b_shap_values.ipynb #8ce6dc08
 def _of_stages(fit: Any, walk: ShapleyWalk, values: Array) -> Array:
     n_outputs = len(fit.baseline)
     numbers = (np.arange(k, fit.trees.n_trees, n_outputs) for k in range(n_outputs))
     return fit.baseline + [walk.write(own, 0, 0.0, values[..., k]) for k, own in enumerate(numbers)]
 
-# %% ../../nbs/77b_shap_values.ipynb #844cb725
+# %% ../../nbs/77b_shap_values.ipynb #a586aabf
 def shapley_at(fit: Any, points: Array, n_threads: int) -> tuple[Array, Array]:
     "The `(m, d, outputs)` Shapley values at the encoded `points`, and the `(outputs,)` base."
     require_means(fit, "shap_values", "Explain it by rows, with `neighbors`.")
@@ -88,7 +88,7 @@ def shapley_at(fit: Any, points: Array, n_threads: int) -> tuple[Array, Array]:
     values, walk = np.zeros(shape), ShapleyWalk(fit.trees, points, n_threads)
     return values, (_of_average if is_average else _of_stages)(fit, walk, values)
 
-# %% ../../nbs/77b_shap_values.ipynb #ca088d42
+# %% ../../nbs/77b_shap_values.ipynb #315f965d
 def shap_values(model: TreeModel, X: Any) -> tuple[Any, Any]:
     """Exact path-dependent SHAP values: each column's part in the raw prediction for each row of `X`.
 
