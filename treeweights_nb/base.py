@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Training', 'read_training', 'Fit', 'Estimator', 'TreeModel']
 
-# %% ../nbs/40_base.ipynb #d760aa7a
+# %% ../nbs/40_base.ipynb #7e51806f
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -35,7 +36,7 @@ from .parameters import check_option, check_threads
 from .similarity import out_of_bag_similarity, similarity_matrix
 from .weights import effective_sizes
 
-# %% ../nbs/40_base.ipynb #a53cc5ac
+# %% ../nbs/40_base.ipynb #f2e7dd00
 @dataclass(frozen=True)
 class Training:
     "The rows given to `fit`, checked and encoded."
@@ -61,7 +62,7 @@ class Training:
         "`predictions`, less their last axis of outputs if `y` came without one."
         return predictions[..., 0] if self.flat_y else predictions
 
-# %% ../nbs/40_base.ipynb #f83cdb48
+# %% ../nbs/40_base.ipynb #c996b525
 def read_training(
     X: Any,
     y: Any,
@@ -93,7 +94,7 @@ def read_training(
         schema, matrix, columns, weight, classes, response.ndim == 1 and not classify, row_labels(X)
     )
 
-# %% ../nbs/40_base.ipynb #e971e3b3
+# %% ../nbs/40_base.ipynb #1d5fc260
 @dataclass(frozen=True)
 class Fit:
     "What every fitted model holds. Each kind of model adds its own fields."
@@ -126,7 +127,7 @@ class Fit:
         ]
         return sums[0] if len(sums) == 1 else np.concatenate(sums)
 
-# %% ../nbs/40_base.ipynb #96fd23a3
+# %% ../nbs/40_base.ipynb #c393b6ad
 class Estimator(BaseEstimator):
     "Parameters, tags, fitted attributes and `score`."
 
@@ -179,6 +180,35 @@ class Estimator(BaseEstimator):
             accuracy_score(labels[codes], predicted)  # raises if text is compared with numbers
         return float(np.average(labels[codes] == predicted, weights=weight))
 
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the fitted model to one file, which `treeweights_nb.load` reads. It contains the training data.
+
+        The file is a zip of plain arrays and JSON, and replaces `path` only once it is whole. A criterion or loss
+        of your own is saved by name only.
+
+        Parameters
+        ----------
+        path : str or path
+            Used as it is; `.npz` is a fitting suffix.
+        """
+        from treeweights_nb.storage import save  # storage imports the models
+
+        save(self, path)
+
+    def __getstate__(self) -> dict:
+        from treeweights_nb.saved.state import to_state
+
+        return {
+            name: to_state(value) if name == "_fit" else value for name, value in vars(self).copy().items()
+        }
+
+    def __setstate__(self, state: dict) -> None:
+        from treeweights_nb.saved.state import from_state
+
+        self.__dict__.update(
+            {name: from_state(value) if name == "_fit" else value for name, value in state.items()}
+        )
+
     def _has_task(self, task: str) -> bool:
         return str(self._fit.task if "_fit" in vars(self) else self.task).lower() == task.lower()
 
@@ -210,7 +240,7 @@ class Estimator(BaseEstimator):
             tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
         return tags
 
-# %% ../nbs/40_base.ipynb #598fe6e0
+# %% ../nbs/40_base.ipynb #c679b7ab
 class TreeModel(NeighborsMixin, Estimator):
     "The methods of every tree, forest and boosted model."
 
