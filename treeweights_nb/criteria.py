@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['Criterion', 'SquaredError', 'count_classes', 'ClassCriterion', 'Gini', 'log2', 'Entropy']
 
-# %% ../nbs/10_criteria.ipynb #2118caea
+# %% ../nbs/10_criteria.ipynb #6d8d5824
 import numpy as np
 
 from .jit import Array, inline, unsigned
 
-# %% ../nbs/10_criteria.ipynb #4082fcd3
+# %% ../nbs/10_criteria.ipynb #3cb5204a
 class Criterion:
     """What a split should improve. Subclass it and write `score`.
 
@@ -76,7 +76,7 @@ class Criterion:
             f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
         )
 
-# %% ../nbs/10_criteria.ipynb #ea4bf440
+# %% ../nbs/10_criteria.ipynb #e52d11b5
 class SquaredError(Criterion):
     "The reduction in the weighted sum of squares, added over outputs."
 
@@ -95,7 +95,7 @@ class SquaredError(Criterion):
     def score(self, total: float, weight: float) -> float:
         return total * (total / weight)
 
-# %% ../nbs/10_criteria.ipynb #49932aca
+# %% ../nbs/10_criteria.ipynb #e8251dbe
 @inline
 def count_classes(y: Array, weight: Array, amounts: Array) -> int:
     "Give each class in the node a row of `amounts`, holding the weights of its members; return their number."
@@ -114,7 +114,7 @@ def count_classes(y: Array, weight: Array, amounts: Array) -> int:
         amounts[unsigned(place[unsigned(y[i, 0])]), i] = weight[i]
     return n_classes
 
-# %% ../nbs/10_criteria.ipynb #246db0b2
+# %% ../nbs/10_criteria.ipynb #3021398a
 class ClassCriterion(Criterion):
     "A criterion for classes. Each total is the weight of one class; subclasses write `score`."
 
@@ -126,7 +126,7 @@ class ClassCriterion(Criterion):
     def describe(self, y: Array, weight: Array, amounts: Array) -> int:
         return count_classes(y, weight, amounts)
 
-# %% ../nbs/10_criteria.ipynb #2a56396e
+# %% ../nbs/10_criteria.ipynb #23df0ff6
 class Gini(ClassCriterion):
     "The reduction in Gini impurity."
 
@@ -145,7 +145,7 @@ class Gini(ClassCriterion):
             amounts[0, i] = amounts[0, i] * (second * scale) - amounts[1, i] * (first * scale)
         return 1
 
-# %% ../nbs/10_criteria.ipynb #f734facd
+# %% ../nbs/10_criteria.ipynb #246c135d
 @inline
 def log2(x: float) -> float:
     "The binary logarithm of a positive, normal float, in a form that vectorises."
@@ -163,7 +163,7 @@ def log2(x: float) -> float:
 _BITS_OF_ROOT_HALF = int(np.sqrt(0.5).view(np.int64))
 _TWO_OVER_LN2 = 2 / np.log(2)
 
-# %% ../nbs/10_criteria.ipynb #e9ea4d2a
+# %% ../nbs/10_criteria.ipynb #8362bb86
 class Entropy(ClassCriterion):
     "The reduction in entropy, in bits."
 

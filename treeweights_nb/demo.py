@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['draw_weights', 'run_demo', 'main']
 
-# %% ../nbs/98_demo.ipynb #cabbdfa1
+# %% ../nbs/98_demo.ipynb #6a638532
 import argparse
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from sklearn.datasets import load_diabetes
 from .jit import Array
 from .random_forest import RandomForest
 
-# %% ../nbs/98_demo.ipynb #fbd271ab
+# %% ../nbs/98_demo.ipynb #2ea497a4
 def draw_weights(X: Array, y: Array, query: Array, weights: Array) -> Figure:
     "The patients behind a prediction, by body-mass index and triglycerides, and their responses."
     figure = Figure(figsize=(9, 3.6), layout="constrained")
@@ -38,7 +38,7 @@ def draw_weights(X: Array, y: Array, query: Array, weights: Array) -> Figure:
         axes.spines[["top", "right"]].set_visible(False)
     return figure
 
-# %% ../nbs/98_demo.ipynb #f0cfdfc4
+# %% ../nbs/98_demo.ipynb #ee4a9a1e
 def run_demo() -> Figure:
     "Fit a forest, print its held-out score and the rows behind one prediction, and return the picture."
     patients: Any = load_diabetes(scaled=False)
@@ -71,7 +71,7 @@ def run_demo() -> Figure:
     )
     return draw_weights(X, y, query, weights)
 
-# %% ../nbs/98_demo.ipynb #63fef9e8
+# %% ../nbs/98_demo.ipynb #f8a34e3f
 def main() -> None:
     "The command line."
     parser = argparse.ArgumentParser(prog="python -m treeweights_nb.demo", description=run_demo.__doc__)
@@ -82,6 +82,6 @@ def main() -> None:
     run_demo().savefig(path, dpi=120)
     print(f"\nSaved {path}")
 
-# %% ../nbs/98_demo.ipynb #d3f08e85
+# %% ../nbs/98_demo.ipynb #3d6f47ff
 if __name__ == "__main__" and __package__:  # a notebook is `__main__` too, but in no package
     main()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Filling', 'Queries', 'dense_rows', 'Scratch', 'sparse_rows', 'multiply']
 
-# %% ../../nbs/31_accumulate.ipynb #f1bd5570
+# %% ../../nbs/31_accumulate.ipynb #85c2ea2e
 from typing import NamedTuple
 
 from ..jit import Array, inline, kernel, unsigned
@@ -13,7 +13,7 @@ from .lanes import prefetch
 from .sort import key_of, pack, sort_by_key
 from .traverse import NO_LEAF
 
-# %% ../../nbs/31_accumulate.ipynb #5d0dbc78
+# %% ../../nbs/31_accumulate.ipynb #e8695174
 class Filling(NamedTuple):
     "R: who fills each leaf. The first three fields are those of `Trees`."
 
@@ -31,7 +31,7 @@ class Queries(NamedTuple):
     factor: Array  # (queries,) a
     own_row: Array  # (queries,) a row to take out of the query's leaves, or -1
 
-# %% ../../nbs/31_accumulate.ipynb #d1b5b8fe
+# %% ../../nbs/31_accumulate.ipynb #79657083
 @inline
 def _counts_for(r: Filling, row: int) -> float:
     return r.row_weight[unsigned(row)] if len(r.row_weight) else 1.0
@@ -56,7 +56,7 @@ def _divisor(r: Filling, node: int, own_row: int) -> float:
 def _dominates(r: Filling, node: int, own_row: int) -> bool:
     return own_row >= 0 and _counts_for(r, own_row) > 0.99 * r.leaf_weight[node]
 
-# %% ../../nbs/31_accumulate.ipynb #d04a0318
+# %% ../../nbs/31_accumulate.ipynb #d15ca8e4
 @inline
 def _look_up(r: Filling, q: Queries, query: int, spans: Array, shares: Array) -> int:
     "Note where each tree's leaf lists its members, and their common factor; return how many there are in all."
@@ -82,7 +82,7 @@ def _add_row(r: Filling, spans: Array, shares: Array, row: Array) -> None:
         for t in range(len(members)):
             row[unsigned(members[t])] += share * _counts_for(r, members[t])
 
-# %% ../../nbs/31_accumulate.ipynb #f6f2672b
+# %% ../../nbs/31_accumulate.ipynb #0e573d9d
 @kernel
 def dense_rows(r: Filling, q: Queries, first: int, out: Array, spans: Array, shares: Array) -> int:
     "Write rows of A from query `first` on into the zeroed `out`; stop after a while, and return how many are done."
@@ -99,7 +99,7 @@ def dense_rows(r: Filling, q: Queries, first: int, out: Array, spans: Array, sha
 
 _WORK_BETWEEN_PAUSES = 2**26
 
-# %% ../../nbs/31_accumulate.ipynb #afcaeea6
+# %% ../../nbs/31_accumulate.ipynb #dacf640e
 class Scratch(NamedTuple):
     "One thread's memory for sparse rows."
 
@@ -111,7 +111,7 @@ class Scratch(NamedTuple):
     indices: Array  # at least n + 1 entries of output
     data: Array
 
-# %% ../../nbs/31_accumulate.ipynb #b4603d0b
+# %% ../../nbs/31_accumulate.ipynb #25372c44
 @kernel
 def sparse_rows(r: Filling, q: Queries, first: int, indptr: Array, scratch: Scratch) -> int:
     "Write CSR rows of A from query `first` on, for a while or until the output is full; return how many are done."
@@ -145,7 +145,7 @@ def sparse_rows(r: Filling, q: Queries, first: int, indptr: Array, scratch: Scra
         indptr[i + 1] = filled
     return len(indptr) - 1
 
-# %% ../../nbs/31_accumulate.ipynb #3b98be5e
+# %% ../../nbs/31_accumulate.ipynb #98af21e4
 @inline
 def _add_scaled(target: Array, to: int, scale: float, source: Array, of: int) -> None:
     "`target[to] += scale * source[of]`"
@@ -155,7 +155,7 @@ def _add_scaled(target: Array, to: int, scale: float, source: Array, of: int) ->
         for j in range(target.shape[1]):
             target[unsigned(to), j] += scale * source[unsigned(of), j]
 
-# %% ../../nbs/31_accumulate.ipynb #fc89093d
+# %% ../../nbs/31_accumulate.ipynb #d23ac8cc
 @kernel
 def multiply(r: Filling, q: Queries, m: int, transposed: bool, v: Array, totals: Array, out: Array) -> None:
     "Add tree m's part of `A @ v`, or of `A.T @ v`, to `out`. `totals` is scratch, with a row for each node."

@@ -6,7 +6,7 @@
 __all__ = ['rank_of', 'is_constant', 'count_lanes', 'fill_lanes', 'keep_best_lane', 'part_two_rows', 'note_neighbours',
            'write_threshold']
 
-# %% ../../nbs/24_missing_values.ipynb #6034f694
+# %% ../../nbs/24_missing_values.ipynb #beaaae30
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ from .search import score_cuts
 from .sort import pack, payload_of
 from .split import bucket_bits
 
-# %% ../../nbs/24_missing_values.ipynb #d0d61888
+# %% ../../nbs/24_missing_values.ipynb #2243fd58
 @inline
 def rank_of(s: Any, row: int, column: int) -> int:
     return s.data.ranks[unsigned(row * s.data.row_step + column * s.data.column_step)]
@@ -45,13 +45,13 @@ def is_constant(s: Any, rows: Array, column: int) -> bool:
             return False
     return True
 
-# %% ../../nbs/24_missing_values.ipynb #b68bc34e
+# %% ../../nbs/24_missing_values.ipynb #f6f9cc2d
 @inline
 def count_lanes(s: Any, column: int) -> int:
     "How many lanes it takes to try every useful cut of `column`."
     return s.n_totals if s.data.n_levels[column] else 1 + s.data.has_missing[column]
 
-# %% ../../nbs/24_missing_values.ipynb #32027b6f
+# %% ../../nbs/24_missing_values.ipynb #f1982d6c
 @inline
 def fill_lanes(s: Any, rows: Array) -> None:
     "Set the keys, ranges and discounts of the `s.n_lanes` lanes, whose columns and variants are chosen."
@@ -92,7 +92,7 @@ def fill_lanes(s: Any, rows: Array) -> None:
 
 _AHEAD = 32
 
-# %% ../../nbs/24_missing_values.ipynb #d5a22cca
+# %% ../../nbs/24_missing_values.ipynb #b027abf3
 @inline
 def keep_best_lane(s: Any) -> None:
     "If the best split so far lies in these lanes, save its keys before other columns replace them."
@@ -102,7 +102,7 @@ def keep_best_lane(s: Any) -> None:
             best_keys[i] = keys[unsigned(i * LANES + lane)]
         s.best_column, s.best_discount, s.best_lane = s.lane_column[lane], s.lane_discount[lane], -1
 
-# %% ../../nbs/24_missing_values.ipynb #b0331db7
+# %% ../../nbs/24_missing_values.ipynb #9c0b89d2
 @inline
 def part_two_rows(s: Any, rows: Array, column: int) -> None:
     "Make the only cut of two rows that differ in `column` the best split, if the criterion allows it."
@@ -117,7 +117,7 @@ def part_two_rows(s: Any, rows: Array, column: int) -> None:
         s.best_gain, s.best_discount, s.best_column = cuts.gain[0], 1.0, column
         s.best_key, s.best_weight = keys[left], cuts.weight[0]
 
-# %% ../../nbs/24_missing_values.ipynb #091d3119
+# %% ../../nbs/24_missing_values.ipynb #ddf34ffe
 @inline
 def note_neighbours(s: Any, rows: Array, node: Any) -> tuple[int, int]:
     "Write the best split's numeric column into the record `node`; return the rows just below and above the cut."

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['DIGITS', 'pack', 'key_of', 'payload_of', 'sort_by_key']
 
-# %% ../../nbs/93_sort.ipynb #da0bc4ac
+# %% ../../nbs/93_sort.ipynb #6ae3fd5d
 from ..jit import Array, helper, inline, unsigned
 from .lanes import LANES, load, spread, store, where
 
 DIGITS = 2048
 _SHORT = 96
 
-# %% ../../nbs/93_sort.ipynb #65d05341
+# %% ../../nbs/93_sort.ipynb #ee110407
 @inline
 def pack(key: int, payload: int) -> int:
     return (key << 32) | payload
@@ -28,7 +28,7 @@ def payload_of(item: int) -> int:
     "Unsigned, ready to index with."
     return unsigned(item & 0xFFFFFFFF)
 
-# %% ../../nbs/93_sort.ipynb #2fa5af0e
+# %% ../../nbs/93_sort.ipynb #bcd5201e
 @helper
 def sort_by_key(items: Array, n: int, spare: Array) -> None:
     "Sort `items[:n]` by key, keeping equal keys in order. `spare` needs room for `n + DIGITS` integers."
