@@ -22,5 +22,5 @@ setup(
     packages=find_packages(include=[f"{settings['lib_path']}*"]),
     package_data={settings["lib_path"]: ["py.typed"]},
     install_requires=settings["requirements"].split(),
-    extras_require={extra: settings[f"{extra}_requirements"].split() for extra in ("dev", "bench")},
+    extras_require={extra: settings[f"{extra}_requirements"].split() for extra in ("dev", "bench", "dask")},
 )
