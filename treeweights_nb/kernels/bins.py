@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NARROW', 'GROUP', 'SLOT', 'find_edges', 'find_bins', 'Binned', 'bin_columns']
 
-# %% ../../nbs/63_bins.ipynb #d78772f0
+# %% ../../nbs/63_bins.ipynb #68e99dd0
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from .lanes import LANES
 from .layout import midpoint
 from ..threads import in_parallel, slices
 
-# %% ../../nbs/63_bins.ipynb #fe3d02b4
+# %% ../../nbs/63_bins.ipynb #3af9d07e
 @kernel
 def _cut_sorted(columns: Array, edges: Array, n_edges: Array) -> None:
     "Fill each row of `edges` from a sorted row of `columns`, with at most as many bins as it has room for."
@@ -37,17 +37,17 @@ def _cut_sorted(columns: Array, edges: Array, n_edges: Array) -> None:
                 n_gaps -= 1
         edges[j, count], n_edges[j] = np.inf, count + 1
 
-# %% ../../nbs/63_bins.ipynb #13c1862f
+# %% ../../nbs/63_bins.ipynb #249a6bc1
 def _common_levels(codes: Array) -> Array:
     "The codes that get a bin of their own, followed by infinity."
     counts = np.bincount(codes[codes == codes].astype(np.intp))
     fewest = 1 if np.count_nonzero(counts) < NARROW else 2
     return np.append(np.flatnonzero(counts >= fewest), np.inf)
 
-# %% ../../nbs/63_bins.ipynb #cc18836c
+# %% ../../nbs/63_bins.ipynb #d2562290
 NARROW = 256  # a column with at most this many bins, that of the missing values included, takes one byte
 
-# %% ../../nbs/63_bins.ipynb #bb15303a
+# %% ../../nbs/63_bins.ipynb #02df65d5
 def find_edges(X: Array, n_levels: Array, max_bins: int, n_threads: int = 1) -> list[Array]:
     "For each column, the ascending upper edges of its bins, or the codes of its levels; the last is infinity."
     n, size = len(X), max(_SAMPLE, 100 * max_bins)
@@ -66,10 +66,10 @@ def find_edges(X: Array, n_levels: Array, max_bins: int, n_threads: int = 1) -> 
     pieces = in_parallel(edges_of, slices(X.shape[1], max(2**17 // len(sample), 4)), n_threads)
     return [edges for piece in pieces for edges in piece]
 
-# %% ../../nbs/63_bins.ipynb #69fa3a75
+# %% ../../nbs/63_bins.ipynb #9d5fc4fd
 _SAMPLE = 100_000
 
-# %% ../../nbs/63_bins.ipynb #e12df05d
+# %% ../../nbs/63_bins.ipynb #2612c4f8
 @helper
 def find_bins(X: Array, column: int, edges: Array, is_category: bool, bins: Array) -> None:
     "Set `bins[i]` to the bin of `X[i, column]`: 0 if it is missing, and otherwise 1 + the edges below it."
@@ -86,11 +86,11 @@ def find_bins(X: Array, column: int, edges: Array, is_category: bool, bins: Arra
         known = edges[unsigned(bins[i])] == x if is_category else x == x
         bins[i] = (bins[i] + 1) * known
 
-# %% ../../nbs/63_bins.ipynb #fb4d661c
+# %% ../../nbs/63_bins.ipynb #86cf3c03
 GROUP = np.dtype([(name, np.int64) for name in ("start", "height", "stride", "n_lanes", "wide_row")])
 SLOT = np.dtype([(name, np.int64) for name in ("column", "first_edge", "n_edges", "is_category")])
 
-# %% ../../nbs/63_bins.ipynb #b5686a83
+# %% ../../nbs/63_bins.ipynb #0eac3c6f
 class Binned(NamedTuple):
     "A training matrix as bins. Lane l of group g is slot `g * LANES + l`."
 
@@ -103,7 +103,7 @@ class Binned(NamedTuple):
     row_step: int
     group_step: int
 
-# %% ../../nbs/63_bins.ipynb #0e4b4532
+# %% ../../nbs/63_bins.ipynb #71ad25d7
 def _arrange(edges: list[Array], n_levels: Array) -> tuple[Array, Array]:
     "The groups and slots for columns with these edges."
     n_edges = np.array([len(column) for column in edges])
@@ -124,7 +124,7 @@ def _arrange(edges: list[Array], n_levels: Array) -> tuple[Array, Array]:
     groups["start"][1:] = (-(-groups["height"] * groups["stride"] // LANES) * LANES).cumsum()[:-1]
     return groups, slots
 
-# %% ../../nbs/63_bins.ipynb #f8761957
+# %% ../../nbs/63_bins.ipynb #72e75f4c
 @kernel
 def _write_bins(X: Array, data: Binned, first: int, stop: int, bins: Array) -> None:
     for begin in range(first, stop, len(bins)):
@@ -144,14 +144,14 @@ def _write_bins(X: Array, data: Binned, first: int, stop: int, bins: Array) -> N
                         unsigned(at + i * data.row_step)
                     ] = bins[i]
 
-# %% ../../nbs/63_bins.ipynb #c3232b6a
+# %% ../../nbs/63_bins.ipynb #e05be2f8
 def bin_columns(X: Array, n_levels: Array, max_bins: int, n_threads: int = 1) -> Binned:
     "Bin the C-ordered float64 matrix `X`, whose categorical columns hold codes below `n_levels`."
     edges, n = find_edges(X, n_levels, max_bins, n_threads), len(X)
     groups, slots = _arrange(edges, n_levels)
     n_wide = np.count_nonzero(groups["wide_row"] >= 0)
     width = (len(groups) - int(n_wide)) * LANES
-    steps = (width, LANES) if n > _ROWS_IN_CACHE and width <= 64 else (LANES, n * LANES)
+    steps = (width, LANES) if width <= _ROW_BYTES else (LANES, n * LANES)
     narrow, wide = np.empty((X.shape[1] - n_wide, n), np.uint8), np.empty((n_wide, n), np.uint32)
     data = Binned(groups, slots, np.concatenate(edges), narrow, wide, np.zeros(n * width, np.uint8), *steps)
     in_parallel(
@@ -161,5 +161,5 @@ def bin_columns(X: Array, n_levels: Array, max_bins: int, n_threads: int = 1) ->
     )
     return data
 
-# %% ../../nbs/63_bins.ipynb #e0b3105d
-_ROWS_IN_CACHE = 2**17
+# %% ../../nbs/63_bins.ipynb #20ba7360
+_ROW_BYTES = 64  # the histograms of this many columns can be filled together without leaving the cache

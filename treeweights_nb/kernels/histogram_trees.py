@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HistogramGrower']
 
-# %% ../../nbs/65_histogram_trees.ipynb #7714ff7b
+# %% ../../nbs/65_histogram_trees.ipynb #b4540eed
 import math
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ from treeweights_nb.kernels.histograms import (
     PULL,
     SQUARE_SCALE,
     count_of,
-    fill_group,
+    fill_groups,
     scan_lanes,
     scan_levels,
     step_of,
@@ -35,7 +35,7 @@ from .layout import FLAG_BITS, IS_SET, MISSING_RIGHT, write_set
 from .sort import DIGITS
 from .team import Team, Workspace, park, share_of, together
 
-# %% ../../nbs/65_histogram_trees.ipynb #0d573d99
+# %% ../../nbs/65_histogram_trees.ipynb #13670d38
 class _Growth(NamedTuple):
     data: Binned
     rules: Rules
@@ -88,11 +88,11 @@ class _Growth(NamedTuple):
     large: int = 0
     by_rows: bool = False  # each part counts its own rows of `small`
 
-# %% ../../nbs/65_histogram_trees.ipynb #3858d6e3
+# %% ../../nbs/65_histogram_trees.ipynb #e218398f
 _ENTER, _DIVIDE, _SEARCH, _LABEL, _SCAN_LEVELS, _CHOOSE_LEVELS = range(6)
 _PROGRESS = np.dtype([(name, np.int64) for name in ("n_nodes", "n_words")])
 
-# %% ../../nbs/65_histogram_trees.ipynb #66e7152b
+# %% ../../nbs/65_histogram_trees.ipynb #e80754c4
 @helper
 def _count_own_rows(s: Any, part: int) -> None:
     "Do what a part can for the node `s.small` from its own rows."
@@ -108,13 +108,12 @@ def _count_own_rows(s: Any, part: int) -> None:
         for c in range(len(sums)):
             sums[c] = 0
         for first in range(0, len(rows), _CHUNK):
-            for g in range(len(groups)):
-                fill_group(s, g, rows[first : first + _CHUNK], sums[groups[g].start :])
+            fill_groups(s, np.int64(0), len(groups), rows[first : first + _CHUNK], sums)
 
-# %% ../../nbs/65_histogram_trees.ipynb #559cd6b9
+# %% ../../nbs/65_histogram_trees.ipynb #1c926879
 _CHUNK = 8192
 
-# %% ../../nbs/65_histogram_trees.ipynb #a10445aa
+# %% ../../nbs/65_histogram_trees.ipynb #d03bab7b
 @kernel
 def _enter(s: Any, part: int, output: int) -> int:
     "Round a part's derivatives to pairs, and put its rows in the root."
@@ -143,13 +142,13 @@ def _enter(s: Any, part: int, output: int) -> int:
     _count_own_rows(s, part)
     return 0
 
-# %% ../../nbs/65_histogram_trees.ipynb #b7479842
+# %% ../../nbs/65_histogram_trees.ipynb #45ca299a
 @inline
 def _look_up(bins: Array, sides: Array, rows: Array, keys: Array) -> None:
     for i in range(len(rows)):
         keys[i] = sides[bins[unsigned(rows[i])]]
 
-# %% ../../nbs/65_histogram_trees.ipynb #e843b656
+# %% ../../nbs/65_histogram_trees.ipynb #9ba70dec
 @kernel
 def _divide(s: Any, part: int, node: int) -> int:
     "Send a part's rows of `node` to its children."
@@ -168,7 +167,7 @@ def _divide(s: Any, part: int, node: int) -> int:
     _count_own_rows(s, part)
     return 0
 
-# %% ../../nbs/65_histogram_trees.ipynb #d683db54
+# %% ../../nbs/65_histogram_trees.ipynb #9f6b9f25
 @kernel
 def _label(s: Any, part: int, n_nodes: int) -> int:
     "Write down the leaf of each of a part's rows."
@@ -181,7 +180,7 @@ def _label(s: Any, part: int, n_nodes: int) -> int:
                     leaf_of[unsigned(rows[i])] = node
     return 0
 
-# %% ../../nbs/65_histogram_trees.ipynb #74c3ed1d
+# %% ../../nbs/65_histogram_trees.ipynb #7e70000a
 @inline
 def _may_split(s: Any, node: int) -> bool:
     bud, rules = s.buds[node], s.rules
@@ -191,13 +190,13 @@ def _may_split(s: Any, node: int) -> bool:
         & (s.progress[0].n_nodes < 2 * rules.max_leaves - 1)
     )
 
-# %% ../../nbs/65_histogram_trees.ipynb #327a9f35
+# %% ../../nbs/65_histogram_trees.ipynb #24760c13
 @inline
 def _add_sums(sums: Array, others: Array, keep: int, sign: int) -> None:
     for c in range(len(sums)):
         sums[c] = (sums[c] & keep) + (others[c] ^ sign) - sign
 
-# %% ../../nbs/65_histogram_trees.ipynb #96b82233
+# %% ../../nbs/65_histogram_trees.ipynb #2c876e28
 @inline
 def _make_histogram(s: Any, node: int, g: int, part: int) -> bool:
     "Make the histogram of group `g` in `node`, for `s.small` first. True if it is in `s.kept`, not the scratch."
@@ -213,12 +212,12 @@ def _make_histogram(s: Any, node: int, g: int, part: int) -> bool:
         if node == s.small and s.by_rows:
             _add_sums(sums, s.partial[other, group.start :], -1, 0)
         else:
-            fill_group(s, g, s.rows[s.spans[other, node, 0] : s.spans[other, node, 1]], sums)
+            fill_groups(s, g, g + 1, s.rows[s.spans[other, node, 0] : s.spans[other, node, 1]], sums)
     if place >= 0:
         _add_sums(s.kept[place, group.start : group.start + length], sums, 0, 0)
     return False
 
-# %% ../../nbs/65_histogram_trees.ipynb #8a59c36a
+# %% ../../nbs/65_histogram_trees.ipynb #1222e22c
 @kernel
 def _search(s: Any, part: int, _: int) -> int:
     "Find the best cuts of a part's groups, in the nodes `s.small` and `s.large`."
@@ -245,7 +244,7 @@ def _search(s: Any, part: int, _: int) -> int:
                         call(s.tasks[_SCAN_LEVELS], (s, node, sums, slot, child, part))
     return 0
 
-# %% ../../nbs/65_histogram_trees.ipynb #76ea301c
+# %% ../../nbs/65_histogram_trees.ipynb #f0aacad9
 @inline
 def _choose_split(s: Any, node: int, child: int) -> None:
     "Give `node` the best cut of its draw of columns, and add it to `s.ready` if that gains anything."
@@ -277,7 +276,7 @@ def _choose_split(s: Any, node: int, child: int) -> None:
         s.ready[s.n_ready] = node
         s.n_ready += 1
 
-# %% ../../nbs/65_histogram_trees.ipynb #85854fea
+# %% ../../nbs/65_histogram_trees.ipynb #17db3224
 @kernel
 def _choose_levels(s: Any, node: int, child: int) -> int:
     "Note the side of every bin for a node's categorical split. Levels that are absent follow the missing values."
@@ -294,7 +293,7 @@ def _choose_levels(s: Any, node: int, child: int) -> int:
         sides[unsigned(order[t])] = t > bud.cut
     return 0
 
-# %% ../../nbs/65_histogram_trees.ipynb #aedcc322
+# %% ../../nbs/65_histogram_trees.ipynb #d8c6a6ff
 @inline
 def _write_question(s: Any, node: int) -> None:
     bud, sides, record, progress = s.buds[node], s.sides[node], s.nodes[node], s.progress[0]
@@ -315,7 +314,7 @@ def _write_question(s: Any, node: int) -> None:
             sides[level] = level > cut
         sides[0] = bud.missing_right
 
-# %% ../../nbs/65_histogram_trees.ipynb #538a6c39
+# %% ../../nbs/65_histogram_trees.ipynb #5f7f6471
 @inline
 def _add_leaf(s: Any, pull: int, mass: int, depth: int, low: float, high: float) -> None:
     progress = s.progress[0]
@@ -324,7 +323,7 @@ def _add_leaf(s: Any, pull: int, mass: int, depth: int, low: float, high: float)
     record.threshold, record.jump, record.question = np.inf, 0, 0
     progress.n_nodes += 1
 
-# %% ../../nbs/65_histogram_trees.ipynb #a2f1a97f
+# %% ../../nbs/65_histogram_trees.ipynb #1d340ddc
 @inline
 def _add_children(s: Any, node: int) -> None:
     "Split `node`, and decide how the histograms of its children are to be made."
@@ -345,12 +344,12 @@ def _add_children(s: Any, node: int) -> None:
         s.buds[s.large].kept = bud.kept
     s.by_rows = wanted and _is_tall(s, count_of(s, s.buds[s.small].mass))
 
-# %% ../../nbs/65_histogram_trees.ipynb #42aa79db
+# %% ../../nbs/65_histogram_trees.ipynb #02662c1a
 @inline
 def _is_tall(s: Any, n_rows: int) -> bool:
     return (s.partial.shape[1] > 0) & (n_rows >= s.min_kept * len(s.spans))
 
-# %% ../../nbs/65_histogram_trees.ipynb #5d028489
+# %% ../../nbs/65_histogram_trees.ipynb #3479b893
 @inline
 def _take_ready(s: Any) -> int:
     "Remove the leaf with the highest gain from `s.ready`; or the latest, if all will be split in the end."
@@ -362,13 +361,13 @@ def _take_ready(s: Any) -> int:
     node, ready[best] = ready[best], ready[s.n_ready]
     return node
 
-# %% ../../nbs/65_histogram_trees.ipynb #dd5fe95e
+# %% ../../nbs/65_histogram_trees.ipynb #18c13564
 @inline
 def _scale_for(total: float, bits: int) -> float:
     "The power of two that brings `total` just under `2**bits`."
     return math.ldexp(1.0, min(bits - math.frexp(total)[1], 1000))
 
-# %% ../../nbs/65_histogram_trees.ipynb #d9cdefb5
+# %% ../../nbs/65_histogram_trees.ipynb #99069662
 @inline
 def _start_tree(s: Any, output: int) -> None:
     all_pull, all_curve = 0.0, 0.0
@@ -383,7 +382,7 @@ def _start_tree(s: Any, output: int) -> None:
         pull, mass = pull + s.part_totals[part, 0], mass + s.part_totals[part, 1]
     _add_leaf(s, pull, mass, 0, -np.inf, np.inf)
 
-# %% ../../nbs/65_histogram_trees.ipynb #1621298e
+# %% ../../nbs/65_histogram_trees.ipynb #504e4042
 @inline
 def _search_new_leaves(s: Any, parent: int) -> None:
     small, squares = s.buds[s.small], 0
@@ -401,7 +400,7 @@ def _search_new_leaves(s: Any, parent: int) -> None:
             if _may_split(s, node):
                 _choose_split(s, node, child)
 
-# %% ../../nbs/65_histogram_trees.ipynb #b57ab354
+# %% ../../nbs/65_histogram_trees.ipynb #fc12308c
 @kernel
 def _grow_a_while(s: Any, _: int, output: int) -> int:
     "Grow the tree of `output`. Return the number of its nodes, or 0 if it is time to pause."
@@ -422,21 +421,21 @@ def _grow_a_while(s: Any, _: int, output: int) -> int:
         work += count_of(s, s.buds[max(node, 0)].mass) * len(s.candidates) + 4 * s.kept.shape[1]
     return 0
 
-# %% ../../nbs/65_histogram_trees.ipynb #5706c405
+# %% ../../nbs/65_histogram_trees.ipynb #628c66cb
 _WORK_BETWEEN_PAUSES = 2**28
 
-# %% ../../nbs/65_histogram_trees.ipynb #e8e63617
+# %% ../../nbs/65_histogram_trees.ipynb #909571f8
 @kernel
 def _park(growth: _Growth, memory: Array) -> None:
     park(growth, memory)
 
-# %% ../../nbs/65_histogram_trees.ipynb #fa476204
+# %% ../../nbs/65_histogram_trees.ipynb #bb5eed84
 def _integers(n_rows: int, length: int) -> Array:
     "A matrix of zeros whose rows start on cache lines."
     length += -length % LANES
     return aligned_zeros(n_rows * length).view(np.int64).reshape(n_rows, length)
 
-# %% ../../nbs/65_histogram_trees.ipynb #d4cc4302
+# %% ../../nbs/65_histogram_trees.ipynb #f6034dcc
 def _new_growth(data: Binned, descent: Descent, team: Team, seed: int) -> _Growth:
     shared, groups, slots, parts = descent.fields, data.groups, data.slots, team.size
     rules, n, n_nodes = shared.rules, len(shared.leaf_of), len(shared.nodes)
@@ -452,7 +451,6 @@ def _new_growth(data: Binned, descent: Descent, team: Team, seed: int) -> _Growt
             initial=0
         )
     )
-    is_tall = parts > 1 and len(groups) < 8 * parts or data.row_step > LANES
     n_found = 2 * len(slots) + parts * LANES
     return _Growth(
         data, rules, team.board, np.zeros(6, np.int64),
@@ -463,7 +461,7 @@ def _new_growth(data: Binned, descent: Descent, team: Team, seed: int) -> _Growt
         spare=np.empty(n, np.uint32), spans=np.empty((parts, n_nodes + 4, 4), np.int64),
         part_totals=_integers(parts, 16),
         kept=_integers(max(min(rules.max_leaves, n // min_kept, _KEPT_BYTES // (8 * length)), 1), length),
-        partial=_integers(parts, length * is_tall), scratch=_integers(parts, int(lengths.max())),
+        partial=_integers(parts, length * (data.group_step == LANES and length < 2**18)), scratch=_integers(parts, int(lengths.max())),
         found=_integers(5, n_found), found_gain=aligned_zeros(n_found),
         level_order=_integers(2, len(data.edges) if n_levels else 0),
         level_sums=_integers(parts, 2 * n_levels + DIGITS), level_steps=np.empty((parts, n_levels + LANES)),
@@ -473,10 +471,10 @@ def _new_growth(data: Binned, descent: Descent, team: Team, seed: int) -> _Growt
         min_leaf=rules.min_leaf, min_kept=min_kept, constrained=bool(shared.direction.any()),
     )  # fmt: skip
 
-# %% ../../nbs/65_histogram_trees.ipynb #09239eb0
+# %% ../../nbs/65_histogram_trees.ipynb #3682fa38
 _KEPT_BYTES = 2**28
 
-# %% ../../nbs/65_histogram_trees.ipynb #3f531ce6
+# %% ../../nbs/65_histogram_trees.ipynb #68870d6a
 class HistogramGrower:
     "Grows trees on the derivatives of a `Descent`, and writes their nodes and each row's leaf into it."
 
