@@ -1,6 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+CHROMIUM ?= chromium
+NBS ?= $(wildcard nbs/*.ipynb nbs/tutorials/*.ipynb)
 export PATH := $(abspath $(VENV))/bin:$(PATH)
+export PYTHONPATH := $(CURDIR)
 
 .PHONY: demo test lint generated notebooks docs site-test export bench
 
@@ -27,7 +30,15 @@ export: $(VENV)/.dev
 docs: $(VENV)/.dev
 	@command -v quarto >/dev/null || { echo "Quarto must be on the PATH: see https://quarto.org"; exit 1; }
 	rm -rf _proc
-	PYTHONPATH=. nbdev_docs --n_workers 2
+	nbdev_docs --n_workers 2
+
+site-test: $(VENV)/.dev
+	CHROMIUM=$(CHROMIUM) pytest -q -n 2 site_tools/test_site.py
+
+# The site shows stored outputs. Notebooks import the package, so export comes first.
+notebooks: export
+	for notebook in $(NBS); do exec_nb $$notebook --dest $$notebook --exc_stop || exit; done
+	nbdev_clean
 
 bench: $(VENV)/.bench
 	python -m benchmarks $(ARGS)

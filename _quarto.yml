@@ -2,6 +2,9 @@ project:
   type: website
   output-dir: _docs
 
+filters:
+  - readme_links.lua
+
 execute:
   enabled: false
 
@@ -33,7 +36,11 @@ website:
       - section: Tutorials
         contents: "tutorials/*.ipynb"
       - reference.qmd
+      - coming_from.ipynb
+      - benchmarks.ipynb
+      - breiman.ipynb
       - text: "---"
+      - book.ipynb
       - section: "1. Criteria"
         contents:
           - auto: "1*.ipynb"
@@ -61,3 +68,6 @@ website:
       - section: "9. Machinery"
         contents:
           - auto: "9*.ipynb"
+      - text: "---"
+      - contributing.ipynb
+      - changelog.qmd
