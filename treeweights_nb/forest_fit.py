@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['UndefinedRows', 'ForestFit', 'grow_forest']
 
-# %% ../nbs/44_forest_fit.ipynb #775178cd
+# %% ../nbs/44_forest_fit.ipynb #28bf19aa
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -39,7 +39,7 @@ from .splitting.checks import supervised
 from .tree_settings import choose_estimate
 from .weights import LeafMatrix, out_of_bag_leaves, out_of_bag_matrix
 
-# %% ../nbs/44_forest_fit.ipynb #e8ba4696
+# %% ../nbs/44_forest_fit.ipynb #a5badc82
 @dataclass(frozen=True)
 class UndefinedRows(LazyMatrix):
     "A square matrix whose empty rows, those of the mask `undefined`, read as NaN."
@@ -66,7 +66,7 @@ class UndefinedRows(LazyMatrix):
         forward, backward = self.matrix.products()
         return (lambda v: np.where(self.undefined[:, None], np.nan, forward(v))), backward
 
-# %% ../nbs/44_forest_fit.ipynb #3892c70a
+# %% ../nbs/44_forest_fit.ipynb #d4b7504b
 @dataclass(frozen=True)
 class ForestFit(AveragedFit):
     "The fitted state of a forest."
@@ -203,7 +203,7 @@ class ForestFit(AveragedFit):
             )
         return undefined
 
-# %% ../nbs/44_forest_fit.ipynb #0ea0f16e
+# %% ../nbs/44_forest_fit.ipynb #785753f1
 def _read_sampler(model: Any, training: Training, seed: int) -> Sampler:
     scheme, n = check_option("sampling", model.sampling, SCHEMES), int(np.count_nonzero(training.weight))
     if model.max_samples is None:
@@ -220,7 +220,7 @@ def _read_sampler(model: Any, training: Training, seed: int) -> Sampler:
         scheme, training.weight, size, seed, check_number("honest_fraction", model.honest_fraction, "(0, 1)")
     )
 
-# %% ../nbs/44_forest_fit.ipynb #61dac85b
+# %% ../nbs/44_forest_fit.ipynb #f9bb3654
 def _check_warm_start(earlier: ForestFit, training: Training, settings: dict, n_trees: int) -> None:
     if n_trees < earlier.trees.n_trees:
         raise ValueError(
@@ -238,15 +238,15 @@ def _check_warm_start(earlier: ForestFit, training: Training, settings: dict, n_
     if (
         not all(same_arrays)
         or old.schema.levels != training.schema.levels
-        or not np.array_equal(old.classes, training.classes)
-    ):  # type: ignore[arg-type]
+        or not np.array_equal(old.classes, training.classes)  # type: ignore[arg-type]
+    ):
         raise ValueError(
             "warm_start needs the X, y and weights of the first fit, since weights refer to its rows."
         )
     if n_trees == earlier.trees.n_trees:
         warnings.warn("warm_start adds no trees unless n_estimators is raised.", stacklevel=4)
 
-# %% ../nbs/44_forest_fit.ipynb #16ab06a8
+# %% ../nbs/44_forest_fit.ipynb #e0dab3ea
 def grow_forest(
     model: Any,
     task: str,

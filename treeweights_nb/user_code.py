@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['numeric_attributes', 'as_record', 'checked', 'captured', 'find_method', 'explain_failure']
 
-# %% ../nbs/94_user_code.ipynb #ecc19573
+# %% ../nbs/94_user_code.ipynb #5e014e7e
 import inspect
 import linecache
 import numbers
@@ -20,10 +20,10 @@ from numba.extending import intrinsic, register_jitable
 
 from .jit import OPTIONS, Array
 
-# %% ../nbs/94_user_code.ipynb #5fed6c40
-def numeric_attributes(thing: Any) -> Array:
-    "An array of one record, holding the public numbers and numeric sequences of `thing` and its class."
-    fields = {}
+# %% ../nbs/94_user_code.ipynb #6aa9290d
+def numeric_attributes(thing: Any, **more: float) -> Array:
+    "One record in an array: the public numbers and numeric sequences of `thing` and its class, and `more`."
+    fields = {name: np.asarray(value) for name, value in more.items()}
     for name in dir(thing):
         value = None if name.startswith("_") else getattr(thing, name)
         if isinstance(value, numbers.Real | np.bool_ | tuple | list | np.ndarray):
@@ -33,7 +33,7 @@ def numeric_attributes(thing: Any) -> Array:
     record = np.dtype([(name, value.dtype, value.shape) for name, value in fields.items()], align=True)
     return np.array([tuple(fields.values())], record)
 
-# %% ../nbs/94_user_code.ipynb #6d5895fb
+# %% ../nbs/94_user_code.ipynb #1cba56cb
 @intrinsic
 def as_record(typing: Any, raw: Any, record: Any) -> tuple:
     "In compiled code, the bytes of the array `raw` as one record of the dtype `record`."
@@ -44,13 +44,13 @@ def as_record(typing: Any, raw: Any, record: Any) -> tuple:
 
     return record.dtype(raw, record), generate
 
-# %% ../nbs/94_user_code.ipynb #88d09416
+# %% ../nbs/94_user_code.ipynb #4952f68a
 def checked(method: Callable) -> Any:
     "A copy of `method` that compiled code can call, with bounds checks. Numba has no memory of the copy."
     copy = FunctionType(method.__code__, method.__globals__, None, method.__defaults__, method.__closure__)
     return register_jitable(forceinline=True, boundscheck=True, **OPTIONS)(copy)
 
-# %% ../nbs/94_user_code.ipynb #4159013a
+# %% ../nbs/94_user_code.ipynb #742e1c16
 def captured(method: Callable) -> tuple:
     "A hashable record of the globals and enclosed variables that `method` reads."
     found = inspect.getclosurevars(method)
@@ -59,7 +59,7 @@ def captured(method: Callable) -> tuple:
         for name, value in (dict(found.globals) | dict(found.nonlocals)).items()
     )
 
-# %% ../nbs/94_user_code.ipynb #b2466f2d
+# %% ../nbs/94_user_code.ipynb #aa315671
 def find_method(thing: Any, base: type, name: str, required: bool = True) -> Callable:
     "The function behind the method `name` of `thing`. It must take the arguments that it does in `base`."
     method, model = inspect.getattr_static(type(thing), name), getattr(base, name)
@@ -71,7 +71,7 @@ def find_method(thing: Any, base: type, name: str, required: bool = True) -> Cal
         raise TypeError(f"{type(thing).__name__}.{name} must be a plain, undecorated method: `{heading}`.")
     return method
 
-# %% ../nbs/94_user_code.ipynb #abda9e23
+# %% ../nbs/94_user_code.ipynb #cfd3e7ff
 _CAUSES = {
     r"NRT|Only accept returning of array": "It creates an array; write that step as a loop",
     r"Untyped global name '(\w+)'.*'function'": "It calls the plain Python function `{}`, which needs @numba.njit",
@@ -84,7 +84,7 @@ _CAUSES = {
     r"((?:Unknown attribute|Untyped global|Cannot unify|Can't unify|No conversion).*)": "{}",
 }
 
-# %% ../nbs/94_user_code.ipynb #cd5c1f87
+# %% ../nbs/94_user_code.ipynb #eaa5532b
 def explain_failure(method: Callable, error: Exception) -> str:
     "A short account of why Numba could not compile `method`."
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))

@@ -5,18 +5,19 @@
 # %% auto #0
 __all__ = ['renumber', 'weighted_quantiles', 'weighted_cdf', 'read_numbers']
 
-# %% ../../nbs/52_distributions.ipynb #153bbbf6
-from collections.abc import Callable
-from typing import Any
+# %% ../../nbs/52_distributions.ipynb #f0ff7bbd
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from ..jit import Array, kernel, unsigned
+from ..jit import Array, inline, kernel, unsigned
+from ..kernels.accumulate import Filling, Queries, _counts_for, _look_up
 from ..kernels.layout import Trees
-from ..matrices import LazyMatrix, require_memory
+from ..matrices import require_memory
+from ..threads import stop_if_cancelled
+from ..weights import LeafMatrix
 
-# %% ../../nbs/52_distributions.ipynb #040cb328
+# %% ../../nbs/52_distributions.ipynb #f31bf5da
 def renumber(trees: Trees, row_weight: Array, y: Array) -> tuple[Trees, Array, Array]:
     "The same three, with the training rows numbered in ascending order of `y`."
     order, place = np.argsort(y, kind="stable"), np.empty(len(y), np.int32)
@@ -25,81 +26,130 @@ def renumber(trees: Trees, row_weight: Array, y: Array) -> tuple[Trees, Array, A
     start = trees.start - first if first else trees.start
     return trees._replace(start=start, members=place[trees.members[first:stop]]), row_weight[order], y[order]
 
-# %% ../../nbs/52_distributions.ipynb #bc33c995
-@kernel
-def _accumulate(indptr: Array, data: Array) -> None:
-    "Turn each row's weights into running totals that end at exactly 1."
-    for i in range(len(indptr) - 1):
-        row, total, lost = data[indptr[i] : indptr[i + 1]], 0.0, 0.0
-        for t in range(len(row)):
-            term = row[t] - lost
-            row[t] = max(total + term, total)
-            total, lost = row[t], row[t] - total - term
-        for t in range(len(row)):
-            row[t] /= total
+# %% ../../nbs/52_distributions.ipynb #06d9dde4
+class _Totals(NamedTuple):
+    "One thread's memory. Between queries, `opened` and `rows` are zero."
 
-# %% ../../nbs/52_distributions.ipynb #a5ef3946
+    spans: Array  # (trees, 2): where each tree's leaf lists its members
+    shares: Array  # (trees,)
+    shift: int  # a row's bucket is row >> shift
+    buckets: Array  # the weight below each bucket, and the total last
+    opened: Array  # for each bucket: 1 if it is needed, and 2 once its rows hold running totals
+    rows: Array
+    wanted: Array  # the bucket of each target
+
+# %% ../../nbs/52_distributions.ipynb #c5899fa2
+@inline
+def _total_buckets(r: Filling, own_row: int, t: _Totals) -> None:
+    buckets, total = t.buckets, 0.0
+    for b in range(len(buckets)):
+        buckets[b] = 0
+    for m in range(len(t.spans)):
+        share = t.shares[m]
+        for at in range(t.spans[m, 0], t.spans[m, 1]):
+            row = r.members[unsigned(at)]
+            if row != own_row:
+                buckets[unsigned(row >> t.shift)] += share * _counts_for(r, row)
+    for b in range(len(buckets)):
+        buckets[b], total = total, total + buckets[b]
+
+# %% ../../nbs/52_distributions.ipynb #88df9d17
+@inline
+def _total_rows(r: Filling, own_row: int, t: _Totals) -> None:
+    "In the opened buckets, set `t.rows` to running totals that end where the next bucket starts."
+    for m in range(len(t.spans)):
+        for at in range(t.spans[m, 0], t.spans[m, 1]):
+            row = r.members[unsigned(at)]
+            if t.opened[unsigned(row >> t.shift)] and row != own_row:
+                t.rows[unsigned(row)] += t.shares[m] * _counts_for(r, row)
+    for b in t.wanted:
+        if t.opened[b] == 1:
+            rows, total, t.opened[b] = t.rows[b << t.shift : (b + 1) << t.shift], 0.0, 2
+            for i in range(len(rows)):
+                total = rows[i] = total + rows[i]
+            below, through = t.buckets[b], t.buckets[b + 1]
+            for i in range(len(rows)):
+                rows[i] = through if rows[i] == total else min(below + rows[i], through)
+
+# %% ../../nbs/52_distributions.ipynb #b8d7b1c9
+@inline
+def _first_to_reach(totals: Array, low: int, length: int, target: float) -> int:
+    "A binary search of `totals[low : low + length]`, without branches."
+    while length > 1:
+        half = length >> 1
+        low += half * (totals[unsigned(low + half - 1)] < target)
+        length -= half
+    return low
+
+# %% ../../nbs/52_distributions.ipynb #17012fe5
 @kernel
-def _look_up(indptr: Array, keys: Array, targets: Array, answers: Array, shift: int, out: Array) -> None:
-    "In each row, the answer `shift` places from the first key that reaches each target; 0 before the row's start."
+def _search(r: Filling, q: Queries, first: int, targets: Array, inverse: bool, t: _Totals, out: Array) -> int:
+    "The rows at the levels `targets` if `inverse`, else the levels at these rows. Returns how many queries are done."
+    work, width = 0, 1 << t.shift
     for i in range(len(out)):
-        for j in range(out.shape[1]):
-            target, low, high = (
-                targets[min(i, len(targets) - 1), j],
-                np.int64(indptr[i]),
-                np.int64(indptr[i + 1]),
+        work += _look_up(r, q, first + i, t.spans, t.shares) + len(t.buckets)
+        _total_buckets(r, q.own_row[first + i], t)
+        asked, found, whole = targets[min(i, len(targets) - 1)], out[i], t.buckets[-1]
+        for j in range(len(asked)):
+            found[j] = max((asked[j] - 1e-12) * whole, 5e-324)  # level 0 still needs some weight
+            b = (
+                _first_to_reach(t.buckets, 1, len(t.opened), found[j]) - 1
+                if inverse
+                else int(asked[j]) >> t.shift
             )
-            while low < high:
-                middle = (low + high) >> 1
-                low, high = (middle + 1, high) if keys[unsigned(middle)] < target else (low, middle)
-            out[i, j] = answers[low + shift] if indptr[i] <= low + shift < indptr[i + 1] else 0.0
+            t.wanted[j], t.opened[b] = b, 1
+        _total_rows(r, q.own_row[first + i], t)
+        for j in range(len(asked)):
+            if inverse:
+                found[j] = _first_to_reach(t.rows, t.wanted[j] << t.shift, width, found[j]) if whole else -1
+            else:
+                found[j] = t.rows[int(asked[j])] / whole
+        for b in t.wanted:
+            for row in range(width if t.opened[b] else 0):
+                t.rows[unsigned((b << t.shift) + row)] = 0
+            t.opened[b] = 0
+        if work > 2**26:  # a chance to be interrupted
+            return i + 1
+    return len(out)
 
-# %% ../../nbs/52_distributions.ipynb #b8365e37
-def _search_rows(weights: LazyMatrix, width: int, search: Callable) -> Array:
-    "The `(m, width)` results of `search(block of running totals, rows, out)`. Rows without weights give NaN."
-    m = weights.shape[0]
-    require_memory(8.0 * m * width, f"A result of shape {(m, width)}", "Ask for fewer rows at a time.")
-    out = np.empty((m, width))
+# %% ../../nbs/52_distributions.ipynb #7a2c51b2
+def _search_all(weights: LeafMatrix, targets: Array, inverse: bool) -> Array:
+    (m, n), k, n_trees = weights.shape, targets.shape[-1], len(weights.filling.roots) - 1
+    require_memory(24.0 * m * k, f"A result of shape {(m, k)}", "Ask for fewer rows at a time.")
+    shift, out = (n // k).bit_length() // 2, np.empty((m, k))
+    n_buckets = (n >> shift) + 1
 
-    def fill(block: csr_array, rows: slice) -> None:
-        _accumulate(block.indptr, block.data)
-        search(block, rows, out[rows])
-        out[rows][np.diff(block.indptr) == 0] = np.nan
+    def search(q: Queries, offset: int, piece: slice) -> None:
+        buckets = np.empty(n_buckets + 1), np.zeros(n_buckets, np.uint8), np.zeros(n_buckets << shift)
+        totals = _Totals(
+            np.empty((n_trees, 2), np.int64), np.empty(n_trees), shift, *buckets, np.empty(k, np.int64)
+        )
+        first = piece.start
+        while first < piece.stop:
+            stop_if_cancelled()
+            rows = slice(offset + first, offset + piece.stop)
+            asked = targets[rows] if targets.ndim == 2 else targets[None]
+            first += _search(weights.filling, q, first, asked, inverse, totals, out[rows])
 
-    weights.map_blocks(fill)
+    weights._each_piece(search)
     return out
 
-# %% ../../nbs/52_distributions.ipynb #4b703ab8
-def weighted_quantiles(weights: LazyMatrix, values: Array, levels: Array) -> Array:
+# %% ../../nbs/52_distributions.ipynb #fcac2d54
+def weighted_quantiles(weights: LeafMatrix, values: Array, levels: Array) -> Array:
     """The `(m, k)` quantiles of `values` under each row of `weights`, taking the columns in their order.
 
-    `levels` has the shape `(k,)`, or `(m, k)` to give each row its own.
+    `levels` has the shape `(k,)`, or `(m, k)` to give each row its own. A row without weights gives NaN.
     """
-    targets = np.atleast_2d(levels) - 1e-12
+    rows = _search_all(weights, levels, True).astype(np.int64)
+    return np.where(rows < 0, np.nan, values[rows])
 
-    def search(block: csr_array, rows: slice, out: Array) -> None:
-        _look_up(
-            block.indptr,
-            block.data,
-            targets[rows] if levels.ndim == 2 else targets,
-            values[block.indices],
-            0,
-            out,
-        )
-
-    return _search_rows(weights, targets.shape[1], search)
-
-# %% ../../nbs/52_distributions.ipynb #160c1063
-def weighted_cdf(weights: LazyMatrix, values: Array, limits: Array) -> Array:
+# %% ../../nbs/52_distributions.ipynb #190f6878
+def weighted_cdf(weights: LeafMatrix, values: Array, limits: Array) -> Array:
     "The `(m, k)` weight of the ascending `values` that are at most each of the k `limits`."
-    targets = np.searchsorted(values, limits, side="right")[None].astype(np.float64)
+    counts = np.searchsorted(values, limits, side="right")
+    return _search_all(weights, np.maximum(counts - 1.0, 0), False) * (counts > 0)
 
-    def search(block: csr_array, rows: slice, out: Array) -> None:
-        _look_up(block.indptr, block.indices.astype(np.float64), targets, block.data, -1, out)
-
-    return _search_rows(weights, len(limits), search)
-
-# %% ../../nbs/52_distributions.ipynb #5f052023
+# %% ../../nbs/52_distributions.ipynb #70cddec9
 def read_numbers(name: str, given: Any, low: float = -np.inf, high: float = np.inf) -> Array:
     "A number or a flat list of numbers from `low` to `high`, as an array of 0 or 1 dimensions."
     numbers = np.asarray(given)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CompiledCriterion', 'compile_loops', 'compile_criterion']
 
-# %% ../../nbs/11_compiled_criteria.ipynb #f838aff4
+# %% ../../nbs/11_compiled_criteria.ipynb #3d2255bc
 import functools
 import hashlib
 from collections.abc import Callable
@@ -25,7 +25,7 @@ from treeweights_nb.user_code import (
     numeric_attributes,
 )
 
-# %% ../../nbs/11_compiled_criteria.ipynb #5dde00d9
+# %% ../../nbs/11_compiled_criteria.ipynb #f43322de
 def _separate_gains(score: Callable, record: np.dtype) -> Callable:
     def gains(
         settings: Array, sums: Array, totals: Array, left: Array, mass: float, floor: float, out: Array
@@ -42,7 +42,7 @@ def _separate_gains(score: Callable, record: np.dtype) -> Callable:
 
     return gains
 
-# %% ../../nbs/11_compiled_criteria.ipynb #0c6b79a3
+# %% ../../nbs/11_compiled_criteria.ipynb #19d49cc2
 def _joint_gains(score: Callable, record: np.dtype) -> Callable:
     def gains(
         settings: Array, sums: Array, totals: Array, left: Array, mass: float, floor: float, out: Array
@@ -60,7 +60,7 @@ def _joint_gains(score: Callable, record: np.dtype) -> Callable:
 
     return gains
 
-# %% ../../nbs/11_compiled_criteria.ipynb #8a2a401c
+# %% ../../nbs/11_compiled_criteria.ipynb #efeb9562
 def _prefix_scores(score_prefixes: Callable, record: np.dtype) -> Callable:
     def prefixes(settings: Array, y: Array, weight: Array, order: Array, scores: Array, spare: Array) -> int:
         score_prefixes(as_record(settings, record), y, weight, order, scores, spare)
@@ -89,7 +89,37 @@ _EXAMPLES = {
     _node_amounts: (_BYTES, _MATRIX, _VECTOR, _MATRIX),
 }
 
-# %% ../../nbs/11_compiled_criteria.ipynb #c4568e69
+# %% ../../nbs/11_compiled_criteria.ipynb #d117672f
+def _tilted_amounts(describe: Callable, record: np.dtype) -> Callable:
+    def amounts_of(settings: Array, y: Array, weight: Array, amounts: Array) -> int:
+        self = as_record(settings, record)
+        n_totals, total, mass, low, high = describe(self, y, weight, amounts), 0.0, 0.0, np.inf, -np.inf
+        for i in range(len(y)):
+            total, mass = total + amounts[0, i], mass + weight[i]
+            low, high = min(low, amounts[0, i]), max(high, amounts[0, i])
+        mixed = low < 0 < high
+        tilts = self.may_tilt_ and n_totals == 1 and (mixed or min(abs(low), abs(high)) > 1e-10 * abs(total))
+        self.tilt_ = tilt = total / mass if tilts else 0.0
+        self.sign_ = np.sign(total) if tilts and not mixed else 0.0
+        for i in range(len(y)):
+            amounts[0, i] -= tilt * weight[i]
+        return n_totals
+
+    return amounts_of
+
+# %% ../../nbs/11_compiled_criteria.ipynb #dcb0da7a
+def _tilted_gains(score: Callable, record: np.dtype) -> Callable:
+    def untilted(self: Any, total: float, weight: float) -> float:
+        total += self.tilt_ * weight
+        value = score(self, total, weight)
+        return np.nan if total * self.sign_ < 0 else value
+
+    return _separate_gains(inline(untilted), record)
+
+
+_EXAMPLES |= {_tilted_amounts: _EXAMPLES[_node_amounts], _tilted_gains: _EXAMPLES[_separate_gains]}
+
+# %% ../../nbs/11_compiled_criteria.ipynb #d537474e
 @functools.cache
 def _compile(make_loop: Callable, method: Callable, record: np.dtype, constants: tuple) -> Any:
     "The compiled loop, which must stay alive. New values of the method's `constants` compile it afresh."
@@ -105,7 +135,7 @@ def _compile(make_loop: Callable, method: Callable, record: np.dtype, constants:
         raise TypeError(explain_failure(method, error)) from None
     return compiled
 
-# %% ../../nbs/11_compiled_criteria.ipynb #29ea3b39
+# %% ../../nbs/11_compiled_criteria.ipynb #4d541e80
 class CompiledCriterion(NamedTuple):
     "A criterion as the kernels see it. The addresses hold only in this process."
 
@@ -115,29 +145,37 @@ class CompiledCriterion(NamedTuple):
     bounded: bool
     ordered: bool
 
-# %% ../../nbs/11_compiled_criteria.ipynb #5b1cc401
-def compile_loops(criterion: Criterion) -> tuple[Array, Any, Any]:
-    "The settings, and the compiled loops that describe a node and score its cuts. TypeError if they do not compile."
-    settings, loops = numeric_attributes(criterion), []
-    for name, make_loop in (("describe", _node_amounts), _scoring(criterion)):
+# %% ../../nbs/11_compiled_criteria.ipynb #a66cc6c2
+def compile_loops(criterion: Criterion, may_tilt: bool = False) -> tuple[Array, Any, Any]:
+    """The settings, and the compiled loops that describe a node and score its cuts.
+
+    Raises TypeError if they do not compile. The loops write to the settings, so each thread needs its own.
+    """
+    settings, loops = numeric_attributes(criterion, may_tilt_=float(may_tilt), tilt_=0.0, sign_=0.0), []
+    for name, make_loop in _choose_loops(criterion).items():
         method = find_method(criterion, Criterion, name, required=name != "describe")
         loops.append(_compile(make_loop, method, settings.dtype, () if is_ours(method) else captured(method)))
     return settings.view(np.uint8), loops[0], loops[1]
 
 
-def _scoring(criterion: Criterion) -> tuple[str, Callable]:
+def _choose_loops(criterion: Criterion) -> dict[str, Callable]:
     if criterion.ordered:
-        return "score_prefixes", _prefix_scores
-    return "score", _joint_gains if criterion.joint else _separate_gains
+        return {"describe": _node_amounts, "score_prefixes": _prefix_scores}
+    if criterion.joint:
+        return {"describe": _node_amounts, "score": _joint_gains}
+    if criterion.convex and type(criterion).describe is Criterion.describe and not is_ours(criterion.score):
+        return {"describe": _tilted_amounts, "score": _tilted_gains}
+    return {"describe": _node_amounts, "score": _separate_gains}
 
-# %% ../../nbs/11_compiled_criteria.ipynb #8d106a83
+# %% ../../nbs/11_compiled_criteria.ipynb #089b9781
 def compile_criterion(criterion: Criterion) -> CompiledCriterion:
     "Compile `criterion`, or raise a TypeError that says what in it cannot be compiled."
-    (settings, describe, score), (_, make_loop) = compile_loops(criterion), _scoring(criterion)
+    settings, describe, score = compile_loops(criterion, may_tilt=True)
+    _, make_loop = _choose_loops(criterion).values()
     return CompiledCriterion(
         settings,
         address_of(describe, *_EXAMPLES[_node_amounts]),
         address_of(score, *_EXAMPLES[make_loop]),
-        bounded=bool(criterion.convex) and make_loop is _separate_gains,
+        bounded=bool(criterion.convex) and not (criterion.joint or criterion.ordered),
         ordered=bool(criterion.ordered),
     )
