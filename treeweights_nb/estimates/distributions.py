@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['renumber', 'weighted_quantiles', 'weighted_cdf', 'read_numbers']
 
-# %% ../../nbs/52_distributions.ipynb #f0ff7bbd
+# %% ../../nbs/52_distributions.ipynb #671e5f74
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..matrices import require_memory
 from ..threads import stop_if_cancelled
 from ..weights import LeafMatrix
 
-# %% ../../nbs/52_distributions.ipynb #f31bf5da
+# %% ../../nbs/52_distributions.ipynb #6b43c864
 def renumber(trees: Trees, row_weight: Array, y: Array) -> tuple[Trees, Array, Array]:
     "The same three, with the training rows numbered in ascending order of `y`."
     order, place = np.argsort(y, kind="stable"), np.empty(len(y), np.int32)
@@ -26,7 +26,7 @@ def renumber(trees: Trees, row_weight: Array, y: Array) -> tuple[Trees, Array, A
     start = trees.start - first if first else trees.start
     return trees._replace(start=start, members=place[trees.members[first:stop]]), row_weight[order], y[order]
 
-# %% ../../nbs/52_distributions.ipynb #06d9dde4
+# %% ../../nbs/52_distributions.ipynb #9f4cc811
 class _Totals(NamedTuple):
     "One thread's memory. Between queries, `opened` and `rows` are zero."
 
@@ -38,7 +38,7 @@ class _Totals(NamedTuple):
     rows: Array
     wanted: Array  # the bucket of each target
 
-# %% ../../nbs/52_distributions.ipynb #c5899fa2
+# %% ../../nbs/52_distributions.ipynb #e68bcb93
 @inline
 def _total_buckets(r: Filling, own_row: int, t: _Totals) -> None:
     buckets, total = t.buckets, 0.0
@@ -53,7 +53,7 @@ def _total_buckets(r: Filling, own_row: int, t: _Totals) -> None:
     for b in range(len(buckets)):
         buckets[b], total = total, total + buckets[b]
 
-# %% ../../nbs/52_distributions.ipynb #88df9d17
+# %% ../../nbs/52_distributions.ipynb #5d8dfc6b
 @inline
 def _total_rows(r: Filling, own_row: int, t: _Totals) -> None:
     "In the opened buckets, set `t.rows` to running totals that end where the next bucket starts."
@@ -71,7 +71,7 @@ def _total_rows(r: Filling, own_row: int, t: _Totals) -> None:
             for i in range(len(rows)):
                 rows[i] = through if rows[i] == total else min(below + rows[i], through)
 
-# %% ../../nbs/52_distributions.ipynb #b8d7b1c9
+# %% ../../nbs/52_distributions.ipynb #fb893c67
 @inline
 def _first_to_reach(totals: Array, low: int, length: int, target: float) -> int:
     "A binary search of `totals[low : low + length]`, without branches."
@@ -81,7 +81,7 @@ def _first_to_reach(totals: Array, low: int, length: int, target: float) -> int:
         length -= half
     return low
 
-# %% ../../nbs/52_distributions.ipynb #17012fe5
+# %% ../../nbs/52_distributions.ipynb #7edd1f89
 @kernel
 def _search(r: Filling, q: Queries, first: int, targets: Array, inverse: bool, t: _Totals, out: Array) -> int:
     "The rows at the levels `targets` if `inverse`, else the levels at these rows. Returns how many queries are done."
@@ -112,7 +112,7 @@ def _search(r: Filling, q: Queries, first: int, targets: Array, inverse: bool, t
             return i + 1
     return len(out)
 
-# %% ../../nbs/52_distributions.ipynb #7a2c51b2
+# %% ../../nbs/52_distributions.ipynb #8a7bec63
 def _search_all(weights: LeafMatrix, targets: Array, inverse: bool) -> Array:
     (m, n), k, n_trees = weights.shape, targets.shape[-1], len(weights.filling.roots) - 1
     require_memory(24.0 * m * k, f"A result of shape {(m, k)}", "Ask for fewer rows at a time.")
@@ -134,7 +134,7 @@ def _search_all(weights: LeafMatrix, targets: Array, inverse: bool) -> Array:
     weights._each_piece(search)
     return out
 
-# %% ../../nbs/52_distributions.ipynb #fcac2d54
+# %% ../../nbs/52_distributions.ipynb #333b469e
 def weighted_quantiles(weights: LeafMatrix, values: Array, levels: Array) -> Array:
     """The `(m, k)` quantiles of `values` under each row of `weights`, taking the columns in their order.
 
@@ -143,13 +143,13 @@ def weighted_quantiles(weights: LeafMatrix, values: Array, levels: Array) -> Arr
     rows = _search_all(weights, levels, True).astype(np.int64)
     return np.where(rows < 0, np.nan, values[rows])
 
-# %% ../../nbs/52_distributions.ipynb #190f6878
+# %% ../../nbs/52_distributions.ipynb #f67fb335
 def weighted_cdf(weights: LeafMatrix, values: Array, limits: Array) -> Array:
     "The `(m, k)` weight of the ascending `values` that are at most each of the k `limits`."
     counts = np.searchsorted(values, limits, side="right")
     return _search_all(weights, np.maximum(counts - 1.0, 0), False) * (counts > 0)
 
-# %% ../../nbs/52_distributions.ipynb #70cddec9
+# %% ../../nbs/52_distributions.ipynb #9c3c9da8
 def read_numbers(name: str, given: Any, low: float = -np.inf, high: float = np.inf) -> Array:
     "A number or a flat list of numbers from `low` to `high`, as an array of 0 or 1 dimensions."
     numbers = np.asarray(given)
