@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['keyed', 'index_of', 'query_index', 'labels_at', 'responses_at', 'as_table']
 
-# %% ../nbs/70_answers.ipynb #0a268255
+# %% ../nbs/70_answers.ipynb #8ad43587
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +15,7 @@ from .inputs.frames import pandas_index
 from .inputs.tables import build_frame
 from .jit import Array
 
-# %% ../nbs/70_answers.ipynb #a0a6e8a2
+# %% ../nbs/70_answers.ipynb #14cd138e
 def keyed(values: Array, index: Any, names: str | Sequence[str]) -> Any:
     "`values` as a pandas series with one name, or a frame with several. Without an `index` they stay an array."
     if index is None:
@@ -28,7 +28,7 @@ def keyed(values: Array, index: Any, names: str | Sequence[str]) -> Any:
         pd.Series(values, index, name=names) if values.ndim == 1 else pd.DataFrame(values, index, list(names))
     )
 
-# %% ../nbs/70_answers.ipynb #4eef2aaa
+# %% ../nbs/70_answers.ipynb #6c055746
 def index_of(training: Any, X: Any = None) -> Any:
     "The pandas index of `X`, or of the training rows if `X` is None. None if they did not come from pandas."
     if X is not None:
@@ -37,7 +37,7 @@ def index_of(training: Any, X: Any = None) -> Any:
         return range(len(training.X))
     return training.index
 
-# %% ../nbs/70_answers.ipynb #6f360237
+# %% ../nbs/70_answers.ipynb #0c0f6043
 def query_index(training: Any, X: Any, n_rows: int) -> Any:
     "`index_of`, for an `X` that was read as `n_rows` rows."
     index = index_of(training, X)
@@ -46,12 +46,12 @@ def query_index(training: Any, X: Any, n_rows: int) -> Any:
             return np.fromiter([0 if X.name is None else X.name], object)
     return index
 
-# %% ../nbs/70_answers.ipynb #db703d8d
+# %% ../nbs/70_answers.ipynb #9cbd374b
 def labels_at(index: Any, positions: Array) -> Array:
     "The labels at these `positions`, or the positions themselves if there are no labels."
     return positions.astype(np.int64) if index is None else np.asarray(index)[positions]
 
-# %% ../nbs/70_answers.ipynb #832ddabe
+# %% ../nbs/70_answers.ipynb #82d7740c
 def responses_at(training: Any, rows: Array) -> dict[str, Array]:
     "The responses of some training rows, as columns of a table."
     y = training.y[rows]
@@ -59,10 +59,14 @@ def responses_at(training: Any, rows: Array) -> dict[str, Array]:
         return {"y": training.classes[y[:, 0].astype(np.intp)]}
     return {"y": y[:, 0]} if y.shape[1] == 1 else {f"y{j}": column for j, column in enumerate(y.T)}
 
-# %% ../nbs/70_answers.ipynb #42448dda
+# %% ../nbs/70_answers.ipynb #f5b1bb1d
 def as_table(columns: dict[str, Array], library: str | None) -> Any:
     "A frame of this `library`, or a structured array if it is None."
     if library is not None:
         return build_frame(columns, library)
-    fields = [(name, column.dtype) for name, column in columns.items()]
-    return np.asarray(np.rec.fromarrays(list(columns.values()), dtype=fields))
+    table = np.empty(
+        len(next(iter(columns.values()))), [(name, column.dtype) for name, column in columns.items()]
+    )
+    for name, column in columns.items():
+        table[name] = column
+    return table

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['embed']
 
-# %% ../../nbs/75_embedding.ipynb #56a1ea80
+# %% ../../nbs/75_embedding.ipynb #57144f41
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from ..jit import Array
 from ..neighbors import training_similarity
 from ..parameters import check_integer
 
-# %% ../../nbs/75_embedding.ipynb #a7ec0a73
+# %% ../../nbs/75_embedding.ipynb #6f3c7e40
 def _slow_axes(similarity: LinearOperator, counted: Array, n_components: int) -> tuple[Array, float]:
     "The `(n, n_components)` functions ψ on the `counted` training rows, and τ."
     degree = similarity @ counted
@@ -44,7 +44,7 @@ def _slow_axes(similarity: LinearOperator, counted: Array, n_components: int) ->
     axes[counted] = vectors / constant[counted, None] - constant[counted] @ vectors
     return axes * np.where(axes.max(axis=0) >= -axes.min(axis=0), 1, -1), jump
 
-# %% ../../nbs/75_embedding.ipynb #1df41b40
+# %% ../../nbs/75_embedding.ipynb #54cbf6c0
 def embed(model: TreeModel, X: Any = None, n_components: int = 2) -> Any:
     """Coordinates in a diffusion map of the model's similarity.
 
@@ -72,7 +72,7 @@ def embed(model: TreeModel, X: Any = None, n_components: int = 2) -> Any:
     fit, n_threads = fit_of_model(model, "embed"), model._threads
     counted, points = fit.training.weight > 0, model._encode_or_training(X)
     n_components = check_integer("n_components", n_components, 1, min(int(counted.sum()) - 1, 500))
-    memo, key = getattr(fit, "memo", {}), ("axes", n_components)
+    memo, key = fit.memo, ("axes", n_components)
     if key not in memo:
         memo[key] = _slow_axes(
             training_similarity(fit, fit.training.X, n_threads).operator(), counted, n_components

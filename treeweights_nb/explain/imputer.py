@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MOST_CLASSES', 'ColumnGuesser', 'grow_guesser', 'ProximityImputer']
 
-# %% ../../nbs/74a_imputer.ipynb #1f511e54
+# %% ../../nbs/74a_imputer.ipynb #1dbf1f03
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -24,7 +24,7 @@ from ..parameters import check_integer, check_seed, check_threads, store_paramet
 from ..random_forest import RandomForest
 from ..weights import weight_matrix
 
-# %% ../../nbs/74a_imputer.ipynb #5b933246
+# %% ../../nbs/74a_imputer.ipynb #88176d01
 MOST_CLASSES = 16
 
 
@@ -61,14 +61,14 @@ def _unit_scale(values: Array) -> Array:
     "A column may be of any magnitude, but a response must have squares that float64 can hold."
     return np.ldexp(values, -np.frexp(abs(values).max())[1])
 
-# %% ../../nbs/74a_imputer.ipynb #3dcf0cb0
+# %% ../../nbs/74a_imputer.ipynb #04f499a9
 def _without(X: Array, j: int) -> Array:
     "A copy of `X` in which column `j` says nothing."
     others = X.copy()
     others[:, j] = 0
     return others
 
-# %% ../../nbs/74a_imputer.ipynb #7f11f831
+# %% ../../nbs/74a_imputer.ipynb #c2fce06f
 def grow_guesser(X: Array, j: int, n_levels: Array, settings: dict) -> ColumnGuesser:
     "The guesser for column `j` of the encoded `X`, from a forest with these `settings`."
     known, is_category = X[~np.isnan(X[:, j])], bool(n_levels[j])
@@ -89,7 +89,7 @@ def grow_guesser(X: Array, j: int, n_levels: Array, settings: dict) -> ColumnGue
         held, trees._replace(**dict.fromkeys(unused, nothing)), is_category, codes if is_pooled else None
     )
 
-# %% ../../nbs/74a_imputer.ipynb #4d5c2da0
+# %% ../../nbs/74a_imputer.ipynb #98a6578e
 class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fills each gap from the rows that a forest for that column finds alike.
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ShapleyWalk', 'shapley_at', 'shap_values']
 
-# %% ../../nbs/77b_shap_values.ipynb #f09696e8
+# %% ../../nbs/77b_shap_values.ipynb #63ecd1e7
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from ..answers import keyed, query_index
 from ..averaging import AveragedFit
 from ..base import TreeModel
+from ..boosted_fit import BoostedFit
 from .subjects import fit_of_model, require_means
 from ..jit import Array
 from ..kernels.lanes import LANES
@@ -21,7 +22,7 @@ from ..kernels.shapley import add_shapley, new_path, survey
 from ..matrices import require_memory
 from ..threads import in_parallel, slices, stop_if_cancelled
 
-# %% ../../nbs/77b_shap_values.ipynb #53e89304
+# %% ../../nbs/77b_shap_values.ipynb #9e857cd1
 class ShapleyWalk:
     "Computes the Shapley values of sums of some `trees` at the points `X`."
 
@@ -58,7 +59,7 @@ class ShapleyWalk:
         in_parallel(walk, slices(n_blocks, n_blocks // (8 * self.n_threads)), self.n_threads)
         return total
 
-# %% ../../nbs/77b_shap_values.ipynb #d40a7053
+# %% ../../nbs/77b_shap_values.ipynb #8feede70
 def _of_average(fit: AveragedFit, walk: ShapleyWalk, values: Array) -> Array:
     trees, is_shares = fit.trees, fit.training.classes is not None
     base, free = np.zeros(values.shape[2]), trees.value[0].argmax() if is_shares else -1
@@ -70,13 +71,13 @@ def _of_average(fit: AveragedFit, walk: ShapleyWalk, values: Array) -> Array:
         values[..., free], base[free] = -values.sum(axis=2), 1 - base.sum()
     return base
 
-# %% ../../nbs/77b_shap_values.ipynb #8ce6dc08
-def _of_stages(fit: Any, walk: ShapleyWalk, values: Array) -> Array:
+# %% ../../nbs/77b_shap_values.ipynb #0f0eaef4
+def _of_stages(fit: BoostedFit, walk: ShapleyWalk, values: Array) -> Array:
     n_outputs = len(fit.baseline)
     numbers = (np.arange(k, fit.trees.n_trees, n_outputs) for k in range(n_outputs))
     return fit.baseline + [walk.write(own, 0, 0.0, values[..., k]) for k, own in enumerate(numbers)]
 
-# %% ../../nbs/77b_shap_values.ipynb #a586aabf
+# %% ../../nbs/77b_shap_values.ipynb #c4fb36cf
 def shapley_at(fit: Any, points: Array, n_threads: int) -> tuple[Array, Array]:
     "The `(m, d, outputs)` Shapley values at the encoded `points`, and the `(outputs,)` base."
     require_means(fit, "shap_values", "Explain it by rows, with `neighbors`.")
@@ -86,9 +87,9 @@ def shapley_at(fit: Any, points: Array, n_threads: int) -> tuple[Array, Array]:
         8.0 * points.size * shape[2], f"SHAP values of shape {shape}", "Ask for fewer rows at a time."
     )
     values, walk = np.zeros(shape), ShapleyWalk(fit.trees, points, n_threads)
-    return values, (_of_average if is_average else _of_stages)(fit, walk, values)
+    return values, _of_average(fit, walk, values) if is_average else _of_stages(fit, walk, values)
 
-# %% ../../nbs/77b_shap_values.ipynb #315f965d
+# %% ../../nbs/77b_shap_values.ipynb #fd3f0a13
 def shap_values(model: TreeModel, X: Any) -> tuple[Any, Any]:
     """Exact path-dependent SHAP values: each column's part in the raw prediction for each row of `X`.
 

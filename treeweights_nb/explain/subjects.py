@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['fit_of_model', 'fit_of_forest', 'adds_up_leaves', 'require_means']
 
-# %% ../../nbs/71b_subjects.ipynb #53d4d2b8
+# %% ../../nbs/71b_subjects.ipynb #5d43f5e5
 from typing import Any
 
 from ..base import TreeModel
+from ..boosted_fit import BoostedFit
 from ..forest_fit import ForestFit
 from ..random_forest import RandomForest
 
-# %% ../../nbs/71b_subjects.ipynb #23fe3e07
+# %% ../../nbs/71b_subjects.ipynb #5acc8d88
 def fit_of_model(model: Any, call: str) -> Any:
     "The fitted state of `model`, which `call` needs to be one of this library's."
     if not isinstance(model, TreeModel):
@@ -23,7 +24,7 @@ def fit_of_model(model: Any, call: str) -> Any:
 def _name_of(thing: Any) -> str:
     return f"{type(thing).__name__} from {type(thing).__module__.partition('.')[0]}"
 
-# %% ../../nbs/71b_subjects.ipynb #13a41227
+# %% ../../nbs/71b_subjects.ipynb #e59b20c6
 def fit_of_forest(forest: Any, call: str) -> ForestFit:
     "The fitted state of `forest`, which `call` needs to be a `RandomForest`."
     if not isinstance(forest, RandomForest):
@@ -32,16 +33,16 @@ def fit_of_forest(forest: Any, call: str) -> ForestFit:
         )
     return forest.fit_
 
-# %% ../../nbs/71b_subjects.ipynb #350bf6f2
+# %% ../../nbs/71b_subjects.ipynb #2be68da4
 def adds_up_leaves(fit: Any) -> bool:
     "Whether the raw prediction is a sum of the values stored in the leaves."
-    return getattr(fit, "estimate", "mean") == "mean"
+    return isinstance(fit, BoostedFit) or fit.estimate == "mean"
 
-# %% ../../nbs/71b_subjects.ipynb #f679d02e
+# %% ../../nbs/71b_subjects.ipynb #b197cd89
 def require_means(fit: Any, call: str, remedy: str) -> None:
     "Raise unless `adds_up_leaves`."
     if not adds_up_leaves(fit):
         raise ValueError(
-            f"{call} needs a prediction that is a sum of leaf values, and this model computes a weighted "
-            f"{fit.estimate} from all its trees at once. {remedy}"
+            f"{call} needs a prediction that is a sum of leaf values, and this model computes its "
+            f"{fit.estimate} from the weights. {remedy}"
         )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_neighbors', 'plot_weights', 'plot_similarity']
 
-# %% ../../nbs/78d_plot_weights.ipynb #670c5fc8
+# %% ../../nbs/78d_plot_weights.ipynb #30cf6740
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.spatial.distance import squareform
 
 from ..answers import labels_at, query_index, responses_at
-from ..averaging import impurity_importances
 from ..base import TreeModel
 from ..explain.subjects import fit_of_model
 from ..jit import Array
@@ -41,14 +40,14 @@ from treeweights_nb.plot.style import (
 )
 from ..similarity import similarity_matrix
 
-# %% ../../nbs/78d_plot_weights.ipynb #0506894f
+# %% ../../nbs/78d_plot_weights.ipynb #3776d903
 def _links_of(model: TreeModel, x: Any) -> tuple[str, Array, Array]:
     "The measure that links the single row `x` to the training rows; those rows, heaviest first; and their links."
     measure, links = strongest_links(model, [x] if np.isscalar(x) else x, len(model.fit_.training.X))
     order = np.argsort(-abs(links.data), kind="stable")
     return measure, links.indices[order], links.data[order]
 
-# %% ../../nbs/78d_plot_weights.ipynb #10436aeb
+# %% ../../nbs/78d_plot_weights.ipynb #6ec4112d
 def _add_strip(ax: Axes, measure: str, links: Array, k: int) -> None:
     listed, strip = abs(links[:k]).sum() / (abs(links).sum() or 1), ax.inset_axes((0, 1, 1, 1))
     strip.set_axes_locator(lambda *_: _above(ax))
@@ -66,7 +65,7 @@ def _above(ax: Axes) -> Bbox:
     band = Bbox.from_bounds(ax.bbox.x0, ax.bbox.y1 + 4 * point, ax.bbox.width, 10 * point)
     return band.transformed(ax.figure.transSubfigure.inverted())
 
-# %% ../../nbs/78d_plot_weights.ipynb #72281212
+# %% ../../nbs/78d_plot_weights.ipynb #4b0d3cfb
 def plot_neighbors(model: TreeModel, x: Any, k: int = 10, *, ax: Axes | None = None) -> Axes:
     """Bars for the `k` training rows that count most in one prediction, and a strip for how much they leave out.
 
@@ -106,17 +105,17 @@ def plot_neighbors(model: TreeModel, x: Any, k: int = 10, *, ax: Axes | None = N
     _add_strip(ax, measure, links, k)
     return ax
 
-# %% ../../nbs/78d_plot_weights.ipynb #858d2aae
-def _chosen_columns(fit: Any, features: Any) -> list[int]:
-    schema = fit.training.schema
+# %% ../../nbs/78d_plot_weights.ipynb #9a17dac8
+def _chosen_columns(model: Any, features: Any) -> list[int]:
+    schema = model.fit_.training.schema
     if features is None:
-        return np.argsort(-impurity_importances(fit.trees, schema.n_features), kind="stable")[:2].tolist()
+        return np.argsort(-model.feature_importances_, kind="stable")[:2].tolist()
     columns = [find_column(schema, name) for name in ([features] if np.isscalar(features) else features)]
     if len(columns) not in (1, 2):
         raise ValueError(f"features must name one or two columns, and names {len(columns)}.")
     return columns
 
-# %% ../../nbs/78d_plot_weights.ipynb #fa50fe6f
+# %% ../../nbs/78d_plot_weights.ipynb #3b023659
 def _lay_response(ax: Axes, training: Any) -> Array:
     ax.set_ylabel("y")
     if training.classes is None:
@@ -124,7 +123,7 @@ def _lay_response(ax: Axes, training: Any) -> Array:
     name_levels(ax.yaxis, training.classes)
     return jitter(training.y[:, 0])
 
-# %% ../../nbs/78d_plot_weights.ipynb #91546257
+# %% ../../nbs/78d_plot_weights.ipynb #a4a20178
 def plot_weights(model: TreeModel, x: Any, features: Any = None, *, ax: Axes | None = None) -> Axes:
     """The training rows, each with an area in proportion to its weight in the prediction for one row.
 
@@ -144,7 +143,7 @@ def plot_weights(model: TreeModel, x: Any, features: Any = None, *, ax: Axes | N
     """
     fit, point = fit_of_model(model, "plot_weights"), one_point(model, x)[0]
     columns, training, (measure, rows, links) = (
-        _chosen_columns(fit, features),
+        _chosen_columns(model, features),
         fit.training,
         _links_of(model, x),
     )
@@ -155,13 +154,16 @@ def plot_weights(model: TreeModel, x: Any, features: Any = None, *, ax: Axes | N
     ]
     places = np.column_stack(laid if len(laid) == 2 else [*laid, _lay_response(ax, training)])
     background = places[at_most(5000, np.flatnonzero(training.weight))]
-    marks = {"training rows": ax.scatter(*background.T, s=4, color=GREY, alpha=0.6, linewidths=0)}
-    areas = abs(links) * min(220 / abs(links).max(), 8000 / abs(links).sum()) if len(links) else links
+    marks: dict = {
+        "training rows": ax.scatter(
+            background[:, 0], background[:, 1], s=4, color=GREY, alpha=0.6, linewidths=0
+        )
+    }
+    areas = abs(links) * min(160 / abs(links).max(), 3000 / abs(links).sum()) if len(links) else links
     for name, colour, chosen in ((measure, BLUE, links > 0), (f"negative {measure}", RED, links < 0)):
         if chosen.any():
-            marks[name] = ax.scatter(
-                *places[rows[chosen]].T, s=areas[chosen], color=colour, alpha=0.6, linewidths=0
-            )
+            across, up = places[rows[chosen]].T
+            marks[name] = ax.scatter(across, up, s=areas[chosen], color=colour, alpha=0.6, linewidths=0)
     for line, j in zip((ax.axvline, ax.axhline), columns):
         marks["query"] = line(point[j], color="black", linewidth=0.8, linestyle="--")
     if unseen := abs(links)[np.isnan(places[rows]).any(axis=1)].sum():
@@ -172,7 +174,7 @@ def plot_weights(model: TreeModel, x: Any, features: Any = None, *, ax: Axes | N
     add_legend(ax, list(marks.values()), list(marks), beside=True)
     return ax
 
-# %% ../../nbs/78d_plot_weights.ipynb #328d381b
+# %% ../../nbs/78d_plot_weights.ipynb #3fc9bea4
 def plot_similarity(model: TreeModel, X: Any = None, *, max_rows: int = 400, ax: Axes | None = None) -> Axes:
     """A heat map of the similarity among some rows, ordered so that groups form blocks.
 
@@ -199,7 +201,8 @@ def plot_similarity(model: TreeModel, X: Any = None, *, max_rows: int = 400, ax:
     ).build()
     distances = squareform((1 - S).clip(0), checks=False)
     order = leaves_list(linkage(distances, "average")) if len(rows) > 1 else np.arange(1)
-    names, places = [], np.empty(0)
+    names: Array = np.empty(0)
+    places: Array = np.empty(0)
     if training.classes is not None:
         labels = responses_at(training, rows)["y"] if X is None else model.predict(X)[rows]
         classes, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_embedding', 'plot_importance']
 
-# %% ../../nbs/78e_plot_results.ipynb #e1ffae91
+# %% ../../nbs/78e_plot_results.ipynb #aa8c6d2f
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from ..parameters import check_integer, check_option
 from .style import BLUE, LITERAL, add_legend, at_most, class_style, one_line, open_axes
 from ..random_forest import RandomForest
 
-# %% ../../nbs/78e_plot_results.ipynb #9e7aef13
+# %% ../../nbs/78e_plot_results.ipynb #933cb840
 def _colour_by(model: Any, X: Any, y: Any, n_rows: int) -> tuple[str, Any]:
     "A name, and something for each row."
     if y is not None:
@@ -35,16 +35,16 @@ def _colour_by(model: Any, X: Any, y: Any, n_rows: int) -> tuple[str, Any]:
         return next(iter(responses_at(model.fit_.training, np.arange(n_rows)).items()))
     return "prediction", model.predict(X).reshape(n_rows, -1)[:, 0]
 
-# %% ../../nbs/78e_plot_results.ipynb #da29fde5
+# %% ../../nbs/78e_plot_results.ipynb #619e84da
 def _scatter_classes(ax: Axes, Z: Array, classes: Array, codes: Array, known: list, look: dict) -> None:
     order = known + [label for label in classes.tolist() if label not in known]
     marks = [
-        ax.scatter(*Z[codes == k].T, **class_style(order.index(label)), **look)
+        ax.scatter(Z[codes == k, 0], Z[codes == k, 1], **class_style(order.index(label)), **look)
         for k, label in enumerate(classes.tolist())
     ]
     add_legend(ax, marks[:42], classes[:42].tolist(), beside=True)
 
-# %% ../../nbs/78e_plot_results.ipynb #e3f8e971
+# %% ../../nbs/78e_plot_results.ipynb #4414cdee
 def plot_embedding(model: TreeModel, X: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """The rows on the first two axes of `embed`.
 
@@ -75,12 +75,15 @@ def plot_embedding(model: TreeModel, X: Any = None, y: Any = None, *, ax: Axes |
         )
     else:
         numbers = read_response(values, len(Z)) if y is not None else values
-        dots = (ax := open_axes(ax)).scatter(*Z.T, c=numbers, cmap="viridis", **look)
-        ax.figure.colorbar(dots, ax=ax).set_label(one_line(name), **LITERAL)
+        low, high = np.nanquantile(numbers, [0.01, 0.99])  # a few extremes should not use up the colours
+        dots = (ax := open_axes(ax)).scatter(
+            Z[:, 0], Z[:, 1], c=numbers, cmap="viridis", vmin=low, vmax=high, **look
+        )
+        ax.figure.colorbar(dots, ax=ax, extend="both").set_label(one_line(name), **LITERAL)
     ax.set(xlabel="axis 1", ylabel="axis 2")
     return ax
 
-# %% ../../nbs/78e_plot_results.ipynb #e2355e10
+# %% ../../nbs/78e_plot_results.ipynb #0d9a5d51
 def _importances(model: Any, kind: str, X: Any) -> tuple[str, Array, Array | None]:
     "An axis label, a value for each column, and the half-widths of their error bars if there are any."
     fit = model.fit_
@@ -94,7 +97,7 @@ def _importances(model: Any, kind: str, X: Any) -> tuple[str, Array, Array | Non
     )
     return "mean absolute SHAP value", abs(shapley_at(fit, points, model._threads)[0]).mean(axis=(0, 2)), None
 
-# %% ../../nbs/78e_plot_results.ipynb #c90453cd
+# %% ../../nbs/78e_plot_results.ipynb #6f80b970
 def plot_importance(
     model: TreeModel, kind: str = "auto", *, X: Any = None, k: int = 15, ax: Axes | None = None
 ) -> Axes:

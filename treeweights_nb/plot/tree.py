@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FONT_SIZE', 'MOST_BOXES', 'lines_of', 'plot_tree']
 
-# %% ../../nbs/78c_plot_tree.ipynb #01cc6e82
+# %% ../../nbs/78c_plot_tree.ipynb #1e2d36e0
 import textwrap
 from typing import Any
 
@@ -16,12 +16,13 @@ from matplotlib.colors import to_rgb
 from matplotlib.text import Text
 
 from ..base import TreeModel
+from ..boosted_fit import BoostedFit
 from ..explain.subjects import fit_of_model
 from ..jit import Array
 from .outline import Entry, outline
 from .style import BLUE, GREY, LITERAL, RED, class_style, one_point, open_axes
 
-# %% ../../nbs/78c_plot_tree.ipynb #4224b959
+# %% ../../nbs/78c_plot_tree.ipynb #644f009d
 def lines_of(parents: list[int]) -> Array:
     "The line of each node of an outline with these `parents`."
     is_end = ~np.isin(np.arange(len(parents)), parents)
@@ -30,7 +31,7 @@ def lines_of(parents: list[int]) -> Array:
         lines[parents[node]] += lines[node] / 2
     return lines
 
-# %% ../../nbs/78c_plot_tree.ipynb #f306a801
+# %% ../../nbs/78c_plot_tree.ipynb #6c1d3529
 FONT_SIZE = 9
 MOST_BOXES = 511
 
@@ -46,12 +47,12 @@ class _FitText(Artist):
         self.set_in_layout(False)
 
     def draw(self, renderer: Any) -> None:
-        pixels_per_unit = abs(self.ax.bbox.size / self.ax.viewLim.size).min()
+        pixels_per_unit = abs(np.divide(self.ax.bbox.size, self.ax.viewLim.size)).min()
         size = FONT_SIZE * min(pixels_per_unit / renderer.points_to_pixels(1), 1.4)
         for box in self.boxes:
             box.set_fontsize(max(size, 1))
 
-# %% ../../nbs/78c_plot_tree.ipynb #87aead81
+# %% ../../nbs/78c_plot_tree.ipynb #276759c5
 def _tints(entries: list[Entry], classifies: bool) -> Array:
     values = np.array([entry.values for entry in entries])
     if classifies:
@@ -62,7 +63,7 @@ def _tints(entries: list[Entry], classifies: bool) -> Array:
         colours, strength = [BLUE if up else RED for up in rise > 0], abs(rise) / (abs(rise).max() or 1)
     return 1 - 0.45 * strength.clip(0, 1)[:, None] * (1 - np.array([to_rgb(colour) for colour in colours]))
 
-# %% ../../nbs/78c_plot_tree.ipynb #87b53992
+# %% ../../nbs/78c_plot_tree.ipynb #77eece60
 def _add_box(ax: Axes, entry: Entry, tint: Array) -> Text:
     words = "\n".join(
         [*textwrap.wrap(entry.branch, 30, break_on_hyphens=False), entry.says + " …" * entry.is_cut]
@@ -75,7 +76,7 @@ def _add_box(ax: Axes, entry: Entry, tint: Array) -> Text:
         0, 0, words, size=FONT_SIZE, ha="center", va="center", bbox=frame, in_layout=False, **LITERAL
     )
 
-# %% ../../nbs/78c_plot_tree.ipynb #7db9585e
+# %% ../../nbs/78c_plot_tree.ipynb #9316e5c2
 def _arrange(ax: Axes, entries: list[Entry], boxes: list[Text]) -> tuple[float, float]:
     "Place and join the `boxes`; return the width and height of the whole, in points."
     sizes = np.array([box.get_window_extent().size for box in boxes]) * 72 / ax.figure.dpi
@@ -91,7 +92,7 @@ def _arrange(ax: Axes, entries: list[Entry], boxes: list[Text]) -> tuple[float, 
             ax.plot(*route, color=look[0], linewidth=look[1], zorder=look[2])
     return edges[-1], ys.max() + line / 2
 
-# %% ../../nbs/78c_plot_tree.ipynb #cabaa294
+# %% ../../nbs/78c_plot_tree.ipynb #b98f7e73
 def plot_tree(
     model: TreeModel,
     tree: int = 0,
@@ -126,7 +127,7 @@ def plot_tree(
     if len(entries) > MOST_BOXES:
         raise ValueError(f"That would be more than {MOST_BOXES} boxes. Lower max_depth, or use export_text.")
     ax = open_axes(ax)
-    tints = _tints(entries, fit.trees.value.shape[1] == fit.training.n_classes)
+    tints = _tints(entries, fit.training.classes is not None and not isinstance(fit, BoostedFit))
     boxes = [_add_box(ax, entry, tint) for entry, tint in zip(entries, tints)]
     width, height = _arrange(ax, entries, boxes)
     ax.set(xlim=(0, width), ylim=(height, 0))
