@@ -139,7 +139,7 @@ def test_a_constant_response_has_an_interval_of_no_width():
         (lambda f: f.predict([0], quantile=[0.5, np.nan]), "between 0 and 1"),
         (lambda f: f.predict([0], quantile="median"), "flat list"),
         (lambda f: f.predict([0], quantile=[]), "flat list"),
-        (lambda f: f.predict([0], quantile=0.5, return_std=True), "only one"),
+        (lambda f: f.predict([0], quantile=0.5, order=1), "only one"),
         (lambda f: f.predict([0], order=1), "task='Gradient'"),
         (lambda f: f.predict_interval([0], 1), "level must"),
         (lambda f: f.predict_interval([0], 0.99), "at least 99 out-of-bag rows"),

@@ -118,3 +118,32 @@ def test_standard_errors_for_several_outputs_and_for_classes(data):
 def test_standard_errors_are_refused_where_they_would_be_wrong(data, model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(data[0], data[1].round()).predict(data[0], return_std=True)
+
+
+@pytest.mark.parametrize(
+    ("task", "asked"), [("Quantile", {"quantile": [0.2, 0.5]}), ("Gradient", {"order": [0, 1, 2]})]
+)
+def test_standard_errors_of_local_estimates_match_their_spread_over_data_sets(task, asked):
+    def estimate(seed):
+        rng = np.random.default_rng(seed)
+        X = rng.uniform(-1, 1, (800, 2))
+        y = X[:, 0] + rng.normal(size=800)
+        X[::10, 0] = np.nan
+        forest = RandomForest(
+            task, sampling="honest_tree", n_estimators=300, min_samples_leaf=40, random_state=seed
+        )
+        return forest.fit(X, y).predict(np.linspace([-0.7, 0.7], [0.7, -0.7], 8), return_std=True, **asked)
+
+    estimates, errors = np.swapaxes([estimate(seed) for seed in range(40)], 0, 1)
+    np.testing.assert_allclose(errors.mean(axis=(0, 1)) / estimates.std(axis=0).mean(axis=0), 1, atol=0.25)
+
+
+@pytest.mark.parametrize("task", ["Quantile", "Gradient"])
+def test_local_standard_errors_on_gaps_and_constants(data, task):
+    X, y, w = data
+    forest = honest("honest_tree", task=task).fit(X, np.c_[y, np.ones(201)], w)
+    estimates, errors = forest.predict(X, return_std=True)
+    np.testing.assert_array_equal(estimates, forest.predict(X))
+    assert np.all(errors[:, 0] > 0) and np.all(errors[:, 1] < 1e-15)
+    with pytest.raises(ValueError, match="honest_tree"):
+        forest.estimators_[0].predict(X, return_std=True)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CausalForest']
 
-# %% ../nbs/58_causal.ipynb #aa025c81
+# %% ../nbs/58_causal.ipynb #d0cdbf8f
 from dataclasses import fields, replace
 from numbers import Real
 from typing import Any, Self
@@ -27,7 +27,7 @@ from .sampling import HONEST
 from .splitting.effect import EffectDifference
 from .tree_settings import read_limits
 
-# %% ../nbs/58_causal.ipynb #636cdad5
+# %% ../nbs/58_causal.ipynb #ae786c88
 class CausalForest(TreeModel):
     """The effect of a binary or continuous treatment, as it varies with the features.
 
@@ -161,6 +161,7 @@ class CausalForest(TreeModel):
         """
         if check_option("target", target, ("all", "overlap")) == "overlap":
             return self.fit_.overlap_effect()
+        self.fit_.warn_of_poor_overlap()
         return self.fit_.average_effect(self._threads)
 
     @property
@@ -188,7 +189,7 @@ class CausalForest(TreeModel):
         tags.estimator_type = tags.regressor_tags = None
         return tags
 
-# %% ../nbs/58_causal.ipynb #1f316458
+# %% ../nbs/58_causal.ipynb #6cc3cc4a
 def _centre(training: Training, treatment: Any, propensity: Any, expected_y: Any, expect: Any) -> dict:
     "The fields that `CausalFit` adds. `expect(target, stream)` estimates what the caller has not given."
     n, counted = len(training.X), training.weight > 0
@@ -212,7 +213,7 @@ def _centre(training: Training, treatment: Any, propensity: Any, expected_y: Any
     variance = (e - values[0]) * (values[1] - e) if len(values) == 2 else expect((t - e) ** 2, 3)
     return {"treatment": t, "expected_y": m, "expected_treatment": e, "treatment_variance": variance}
 
-# %% ../nbs/58_causal.ipynb #dfd331c1
+# %% ../nbs/58_causal.ipynb #f2b39abe
 def _one_column(values: Any, n: int, name: str) -> Array:
     column = read_response(values, n, name).reshape(n, -1)
     if column.shape[1] != 1:

@@ -5,22 +5,23 @@
 # %% auto #0
 __all__ = ['UndefinedRows', 'ForestFit', 'grow_forest']
 
-# %% ../nbs/44_forest_fit.ipynb #28bf19aa
+# %% ../nbs/44_forest_fit.ipynb #97c1be0c
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from .averaging import AveragedFit
+from .averaging import NOT_HONEST, AveragedFit
 from .base import Training
 from .criteria import Criterion
-from .estimates.distributions import weighted_quantiles
+from .estimates.distributions import quantile_errors, weighted_quantiles
 from .estimates.intervals import calibrate
-from .estimates.polynomial import derivatives, fit_parabolas
-from .estimates.standard_errors import standard_errors
+from .estimates.polynomial import derivative_pulls, derivatives, fit_parabolas
+from .estimates.standard_errors import errors_from_pulls, standard_errors
 from .jit import Array
 from .kernels.layout import concatenate
 from .kernels.traverse import NO_LEAF, find_leaves, point_batches, sum_values
@@ -39,7 +40,7 @@ from .splitting.checks import supervised
 from .tree_settings import choose_estimate
 from .weights import LeafMatrix, out_of_bag_leaves, out_of_bag_matrix
 
-# %% ../nbs/44_forest_fit.ipynb #a5badc82
+# %% ../nbs/44_forest_fit.ipynb #d1c22716
 @dataclass(frozen=True)
 class UndefinedRows(LazyMatrix):
     "A square matrix whose empty rows, those of the mask `undefined`, read as NaN."
@@ -66,7 +67,7 @@ class UndefinedRows(LazyMatrix):
         forward, backward = self.matrix.products()
         return (lambda v: np.where(self.undefined[:, None], np.nan, forward(v))), backward
 
-# %% ../nbs/44_forest_fit.ipynb #d4b7504b
+# %% ../nbs/44_forest_fit.ipynb #750841fa
 @dataclass(frozen=True)
 class ForestFit(AveragedFit):
     "The fitted state of a forest."
@@ -172,6 +173,20 @@ class ForestFit(AveragedFit):
             errors.append([standard_errors(self.trees, leaves, means, g, n_threads) for g in gradients])
         return np.hstack(estimates).T, np.hstack(errors).T
 
+    def quantile_errors(self, X: Array, level: float, n_threads: int) -> Array:
+        self._check_little_bags()
+        outputs = range(self.training.y.shape[1])
+        return np.column_stack([quantile_errors(*self._ascending(k), X, level, n_threads) for k in outputs])
+
+    def derivative_errors(self, X: Array, order: int, n_threads: int) -> Array:
+        self._check_little_bags()
+        x, y, errors = self.training.X[:, 0], self.training.y, []
+        parabolas = fit_parabolas(self.weights(X, True, n_threads), x, y)
+        for k in range(y.shape[1]):
+            pulls = partial(derivative_pulls, parabolas[:, k], X[:, 0], x, y[:, k], order)
+            errors.append(errors_from_pulls(self.trees, self.row_weight, X, pulls, n_threads))
+        return np.column_stack(errors)
+
     def linearise(self, means: Array) -> list[tuple[Array, Array]]:
         "For each output, its estimates and their gradients in the `means` of the leaves' values."
         return [
@@ -179,9 +194,8 @@ class ForestFit(AveragedFit):
         ]
 
     def _check_little_bags(self) -> None:
-        self._require_mean("return_std")
         if self.sampling not in HONEST:
-            raise ValueError("Standard errors need sampling='honest_tree' or 'honest_forest'.")
+            raise ValueError(NOT_HONEST)
         if 2 * self.sample_size > np.count_nonzero(self.training.weight) + 1:
             raise ValueError(
                 "Standard errors compare half-samples, so max_samples must be at most half the rows."
@@ -203,7 +217,7 @@ class ForestFit(AveragedFit):
             )
         return undefined
 
-# %% ../nbs/44_forest_fit.ipynb #785753f1
+# %% ../nbs/44_forest_fit.ipynb #8e3c5678
 def _read_sampler(model: Any, training: Training, seed: int) -> Sampler:
     scheme, n = check_option("sampling", model.sampling, SCHEMES), int(np.count_nonzero(training.weight))
     if model.max_samples is None:
@@ -220,7 +234,7 @@ def _read_sampler(model: Any, training: Training, seed: int) -> Sampler:
         scheme, training.weight, size, seed, check_number("honest_fraction", model.honest_fraction, "(0, 1)")
     )
 
-# %% ../nbs/44_forest_fit.ipynb #f9bb3654
+# %% ../nbs/44_forest_fit.ipynb #e7b41b86
 def _check_warm_start(earlier: ForestFit, training: Training, settings: dict, n_trees: int) -> None:
     if n_trees < earlier.trees.n_trees:
         raise ValueError(
@@ -246,7 +260,7 @@ def _check_warm_start(earlier: ForestFit, training: Training, settings: dict, n_
     if n_trees == earlier.trees.n_trees:
         warnings.warn("warm_start adds no trees unless n_estimators is raised.", stacklevel=4)
 
-# %% ../nbs/44_forest_fit.ipynb #e0dab3ea
+# %% ../nbs/44_forest_fit.ipynb #6f2614fa
 def grow_forest(
     model: Any,
     task: str,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['moments', 'slope_and_gradient', 'CausalFit']
 
-# %% ../../nbs/57_effects.ipynb #b12bff5c
+# %% ../../nbs/57_effects.ipynb #19453337
 import warnings
 from dataclasses import dataclass
 
@@ -16,12 +16,12 @@ from ..influence import influence_zeros, mean_influence
 from ..jit import Array
 from ..threads import slices
 
-# %% ../../nbs/57_effects.ipynb #682b3003
+# %% ../../nbs/57_effects.ipynb #a384d0ab
 def moments(y: Array, t: Array) -> Array:
     "The four columns whose weighted means give the slope of `y` on `t`."
     return np.column_stack([y, t, t * y, t * t])
 
-# %% ../../nbs/57_effects.ipynb #ee4642a0
+# %% ../../nbs/57_effects.ipynb #26062bc9
 def slope_and_gradient(means: Array) -> tuple[Array, Array]:
     "From `(m, 4)` means of `moments`, the slopes and their `(m, 4)` gradients. NaN where the treatment is constant."
     y, t, ty, tt = means.T
@@ -37,7 +37,7 @@ def slope_and_gradient(means: Array) -> tuple[Array, Array]:
     slope = (ty - t * y) / variance
     return slope, np.column_stack([-t, 2 * slope * t - y, np.ones(len(t)), -slope]) / variance[:, None]
 
-# %% ../../nbs/57_effects.ipynb #f1162c85
+# %% ../../nbs/57_effects.ipynb #310cef10
 @dataclass(frozen=True)
 class CausalFit(ForestFit):
     "The fitted state of a causal forest. Its nodes' values are the means of `moments`."
@@ -70,7 +70,6 @@ class CausalFit(ForestFit):
 
     def average_effect(self, n_threads: int) -> tuple[float, float]:
         "The mean of the doubly robust scores, and its standard error."
-        self.warn_of_poor_overlap()
         (y, t), effect = self.residuals(), self.predict(None, n_threads)[:, 0]
         effect = np.where(np.isnan(effect), self.overlap_effect()[0], effect)
         variance = np.maximum(self.treatment_variance, self._whole_variance() / 50)
@@ -91,14 +90,14 @@ class CausalFit(ForestFit):
                 f"Poor overlap: the features all but decide the treatment of {share:.0%} of the rows, so effects "
                 "there, and the average effect, rest on extrapolation. Look at `propensity_` and drop those rows, "
                 "or use average_effect(target='overlap').",
-                stacklevel=4,
+                stacklevel=3,
             )
 
     def _whole_variance(self) -> float:
         weight = self.training.weight / self.training.weight.max()
         return np.average((self.treatment - np.average(self.treatment, weights=weight)) ** 2, weights=weight)
 
-# %% ../../nbs/57_effects.ipynb #c31ebf22
+# %% ../../nbs/57_effects.ipynb #f8baec1a
 def _ratio(top: Array, bottom: Array, weight: Array) -> tuple[float, float]:
     "The ratio of two weighted sums over independent rows, and its standard error."
     top, bottom, weight = (array[weight > 0] for array in (top, bottom, weight / weight.max()))
