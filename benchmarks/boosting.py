@@ -37,7 +37,7 @@ def cases(quick):
     for draw in (data.noise, data.tied, data.missing, data.heavy_tailed):
         yield draw(n), 100
     yield data.flights(), 100
-    yield data.friedman(1_000_000), 50
+    yield data.friedman(1_000_000), 100
 
 
 def contestants(workload, n_stages):
