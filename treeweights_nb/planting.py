@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['Planter', 'refill', 'new_planter', 'plant_all']
 
-# %% ../nbs/41_planting.ipynb #c1ce2bf2
+# %% ../nbs/41_planting.ipynb #88efae48
 import threading
 from dataclasses import dataclass, field
 from typing import Any
 
-import joblib
 import numpy as np
 from joblib.parallel import SequentialBackend, ThreadingBackend, get_active_backend
 
 from .base import Training
+from .cluster import map_remotely
 from .criteria import Criterion
 from .jit import Array, as_floats
 from .kernels.draws import divide, new_stream
@@ -28,7 +28,7 @@ from .sampling import Sample, Sampler
 from .threads import in_parallel, progress_bar
 from .tree_settings import read_limits
 
-# %% ../nbs/41_planting.ipynb #e4d5d65f
+# %% ../nbs/41_planting.ipynb #0a96dd61
 @dataclass
 class Planter:
     "Makes the trees of one fit."
@@ -90,7 +90,7 @@ class Planter:
     def __getstate__(self) -> dict:
         return vars(self) | {"_growers": {}}
 
-# %% ../nbs/41_planting.ipynb #94c7e16f
+# %% ../nbs/41_planting.ipynb #f291e743
 def refill(
     tree: Trees, training: Training, row_weight: Array, rows: Array, repeats: Array | None = None
 ) -> Trees:
@@ -99,7 +99,7 @@ def refill(
     tree, leaves = prune_empty(tree, find_leaves(tree, X)[0])
     return fill_leaves(tree, rows, leaves, repeats, row_weight, training.y, training.n_classes)
 
-# %% ../nbs/41_planting.ipynb #a6f2d216
+# %% ../nbs/41_planting.ipynb #7bc251c9
 def new_planter(
     model: Any,
     training: Training,
@@ -128,7 +128,7 @@ def new_planter(
         training, sampler, criterion, limits, ccp_alpha, n_columns or d, fills_all, data, responses
     )
 
-# %% ../nbs/41_planting.ipynb #05d2fcf2
+# %% ../nbs/41_planting.ipynb #50e24bf8
 def plant_all(
     planter: Planter, numbers: range, n_threads: int, verbose: Any
 ) -> tuple[list[Trees], list[Array]]:
@@ -144,7 +144,6 @@ def plant_all(
         if isinstance(get_active_backend(prefer="threads")[0], ThreadingBackend | SequentialBackend):
             used = in_parallel(lambda number: keep(number, *planter.plant(number)), numbers, n_threads)
         else:
-            tasks = (joblib.delayed(planter.plant)(number) for number in numbers)
-            planted = joblib.Parallel(n_threads, return_as="generator")(tasks)
+            planted = map_remotely(Planter.plant, planter, numbers, n_threads)
             used = [keep(number, *result) for result, number in zip(planted, numbers)]
     return [stack.trees()] if numbers else [], used

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['is_plain', 'Codec', 'to_plain', 'from_plain']
 
-# %% ../../nbs/87_plain_values.ipynb #85a9de18
+# %% ../../nbs/87_plain_values.ipynb #32eb2a87
 import base64
 import datetime as dt
 import math
@@ -25,25 +25,26 @@ from ..jit import Array
 from ..losses import LOSSES, SoftmaxLoss
 from ..tree_settings import CRITERIA
 
-# %% ../../nbs/87_plain_values.ipynb #e027f8d9
+# %% ../../nbs/87_plain_values.ipynb #93f4943c
 def is_plain(dtype: str) -> bool:
     "Whether `dtype`, written like `<f8`, stands for bytes that refer to nothing else."
     return bool(re.fullmatch(r"[<>|]([biufSU][1-9]\d*|[mM]8(\[([1-9]\d{0,5})?[a-zA-Z]+\])?)", dtype))
 
-# %% ../../nbs/87_plain_values.ipynb #e900fc00
+# %% ../../nbs/87_plain_values.ipynb #cd7c2f86
 def _array_parts(array: Array) -> list:
-    contents = array.tobytes() if is_plain(array.dtype.str) else array.ravel().tolist()
-    return [array.dtype.str if is_plain(array.dtype.str) else "object", list(array.shape), contents]
+    if is_plain(array.dtype.str):
+        return [array.dtype.str, list(array.shape), array.tobytes()]
+    return ["T" if array.dtype.kind == "T" else "O", list(array.shape), array.ravel().tolist()]
 
-# %% ../../nbs/87_plain_values.ipynb #0af0aa19
+# %% ../../nbs/87_plain_values.ipynb #e190130b
 def _build_array(dtype: str, shape: list, contents: Any) -> Array:
-    if dtype == "object" and type(contents) is list:
-        return np.fromiter(contents, object, len(contents)).reshape(shape)
+    if dtype in ("O", "T") and type(contents) is list:  # objects, or text of any length
+        return np.fromiter(contents, object, len(contents)).astype(dtype).reshape(shape)
     if not is_plain(dtype):
         raise ValueError(f"{dtype!r} is not a plain dtype.")
     return np.frombuffer(contents, dtype).reshape(shape).copy()
 
-# %% ../../nbs/87_plain_values.ipynb #8bf157b6
+# %% ../../nbs/87_plain_values.ipynb #b1dee6c5
 def _build_generator(is_legacy: bool, state: dict) -> Any:
     kind = {kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()}[state["bit_generator"]]
     if not (0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4):
@@ -56,7 +57,7 @@ def _build_generator(is_legacy: bool, state: dict) -> Any:
     generator.set_state(state)
     return generator
 
-# %% ../../nbs/87_plain_values.ipynb #cfa7a86b
+# %% ../../nbs/87_plain_values.ipynb #6bfba7c9
 def _zone(moment: Any) -> str | dt.timedelta | None:
     return getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None) or moment.utcoffset()
 
@@ -64,7 +65,7 @@ def _zone(moment: Any) -> str | dt.timedelta | None:
 def _build_zone(zone: str | dt.timedelta | None) -> dt.tzinfo | None:
     return None if zone is None else ZoneInfo(zone) if isinstance(zone, str) else dt.timezone(zone)
 
-# %% ../../nbs/87_plain_values.ipynb #1a718a14
+# %% ../../nbs/87_plain_values.ipynb #38d28037
 class Codec(NamedTuple):
     "How values of one type are taken apart and rebuilt."
 
@@ -72,7 +73,7 @@ class Codec(NamedTuple):
     parts: Callable[[Any], Any]
     build: Callable
 
-# %% ../../nbs/87_plain_values.ipynb #6cfdcff3
+# %% ../../nbs/87_plain_values.ipynb #7e4e8aed
 _BUILT_IN: list[Any] = [*CRITERIA.values(), *LOSSES.values(), SoftmaxLoss]
 _OURS = {kind.__name__: kind for kind in _BUILT_IN}
 _CODECS = {
@@ -98,7 +99,7 @@ _CODECS = {
     "Generator": Codec(np.random.Generator, lambda x: [False, x.bit_generator.state], _build_generator),
 }
 
-# %% ../../nbs/87_plain_values.ipynb #2d066f9e
+# %% ../../nbs/87_plain_values.ipynb #9197b665
 @cache
 def _pandas_codecs() -> dict[str, Codec]:
     pd = import_module("pandas")
@@ -120,7 +121,7 @@ def _pandas_codecs() -> dict[str, Codec]:
         "pandas.Series": Codec(pd.Series, lambda x: [x.tolist(), x.index.tolist()], pd.Series),
     }
 
-# %% ../../nbs/87_plain_values.ipynb #f81445fb
+# %% ../../nbs/87_plain_values.ipynb #8a274466
 def to_plain(value: Any) -> Any:
     "`value` in JSON's types. Raises TypeError if the table has no row for it."
     if type(value) in _AS_THEY_ARE or (type(value) is float and math.isfinite(value)):
@@ -138,7 +139,7 @@ def to_plain(value: Any) -> Any:
 
 _AS_THEY_ARE = {type(None), bool, int, str}
 
-# %% ../../nbs/87_plain_values.ipynb #c8f26fa6
+# %% ../../nbs/87_plain_values.ipynb #ceb77faf
 def from_plain(plain: Any) -> Any:
     "The inverse of `to_plain`."
     if type(plain) is list:
