@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['open_grid', 'find_gaps', 'write_gaps']
 
-# %% ../../nbs/74b_filling.ipynb #5b064c03
+# %% ../../nbs/74b_filling.ipynb #2754f121
 from contextlib import suppress
 from typing import Any
 
@@ -18,7 +18,7 @@ from ..inputs.tables import Schema, align_columns
 from ..inputs.text import tidy_text
 from ..jit import Array
 
-# %% ../../nbs/74b_filling.ipynb #c94a340d
+# %% ../../nbs/74b_filling.ipynb #6feb8bc2
 def open_grid(X: Any) -> Table:
     "`X` as a table, which must have rows and columns."
     table = open_table(X)
@@ -26,7 +26,7 @@ def open_grid(X: Any) -> Table:
         raise ValueError("X is 1-D. Reshape your data to (rows, columns), or pass a data frame.")
     return table
 
-# %% ../../nbs/74b_filling.ipynb #71a78d21
+# %% ../../nbs/74b_filling.ipynb #511bc4e4
 def find_gaps(schema: Schema, X: Any, matrix: Array) -> Array:
     "The cells of `X`, encoded as `matrix`, that are missing from a column that had values in training."
     table, gaps = open_table(X), np.isnan(matrix) & (np.array(schema.kinds) != "empty")
@@ -36,7 +36,7 @@ def find_gaps(schema: Schema, X: Any, matrix: Array) -> Array:
         gaps[:, j] = np.isnan(column.spread([None if value is None else 0 for value in column.values]))
     return gaps
 
-# %% ../../nbs/74b_filling.ipynb #c76a6c4f
+# %% ../../nbs/74b_filling.ipynb #8ed90179
 def _fill_pandas(column: Any, gaps: Array, decoded: Any) -> Any:
     if column.dtype == "category":
         guesses, levels = decoded[gaps].drop_duplicates(), column.cat.categories
@@ -49,21 +49,28 @@ def _fill_pandas(column: Any, gaps: Array, decoded: Any) -> Any:
             return column
     return decoded
 
-# %% ../../nbs/74b_filling.ipynb #308200bf
+# %% ../../nbs/74b_filling.ipynb #a715f03b
+def _cast_like(series: nw.Series, model: nw.Series) -> nw.Series:
+    "`series` in exactly the dtype of `model`, or as it is if that would change a value."
+    native = model.to_native()
+    with suppress(Exception):  # each library has errors of its own for a cast that it cannot make
+        cast = series.to_native().cast(native.type if model.implementation.is_pyarrow() else native.dtype)
+        if (nw.from_native(cast, series_only=True).cast(series.dtype) == series).all():
+            return nw.from_native(cast, series_only=True)
+    return series
+
+# %% ../../nbs/74b_filling.ipynb #d7987a8f
 def _fill_series(column: nw.Series, gaps: Array, decoded: nw.Series) -> nw.Series:
     "The same for polars and Arrow."
     rows = np.flatnonzero(gaps).tolist()
-    with suppress(TypeError, ValueError, nw.exceptions.NarwhalsError):
-        if column.dtype in (nw.Categorical, nw.Enum):
-            return _fill_series(column.cast(decoded.dtype), gaps, decoded).cast(column.dtype)
-        guesses = decoded[rows].cast(column.dtype)
-        if (guesses.cast(decoded.dtype) == decoded[rows]).all():
-            return column.scatter(rows, guesses)
-    if decoded.dtype == nw.String and column.dtype != nw.String:
-        return _fill_series(column.cast(nw.String), gaps, decoded)
-    return decoded
+    if decoded.dtype == nw.String:  # decoding has lost the new categories, so start from the column
+        return _cast_like(column.cast(nw.String).scatter(rows, decoded[rows]), column)
+    if column.dtype == nw.String:  # a column of nothing but gaps can have any dtype
+        return decoded
+    guesses = _cast_like(decoded[rows], column)
+    return column.scatter(rows, guesses) if guesses.dtype == column.dtype else decoded
 
-# %% ../../nbs/74b_filling.ipynb #2a10aa85
+# %% ../../nbs/74b_filling.ipynb #1b618721
 def write_gaps(schema: Schema, X: Any, filled: Array, gaps: Array) -> Any:
     "The training columns of `X`, with the encoded values `filled` in its `gaps`."
     table, decoded = open_table(X), schema.decode(filled, like=X)

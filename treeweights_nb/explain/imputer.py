@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MOST_CLASSES', 'ColumnGuesser', 'grow_guesser', 'ProximityImputer']
 
-# %% ../../nbs/74a_imputer.ipynb #1dbf1f03
+# %% ../../nbs/74a_imputer.ipynb #5acb4b9e
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -24,7 +24,7 @@ from ..parameters import check_integer, check_seed, check_threads, store_paramet
 from ..random_forest import RandomForest
 from ..weights import weight_matrix
 
-# %% ../../nbs/74a_imputer.ipynb #88176d01
+# %% ../../nbs/74a_imputer.ipynb #8b4f8d64
 MOST_CLASSES = 16
 
 
@@ -61,35 +61,50 @@ def _unit_scale(values: Array) -> Array:
     "A column may be of any magnitude, but a response must have squares that float64 can hold."
     return np.ldexp(values, -np.frexp(abs(values).max())[1])
 
-# %% ../../nbs/74a_imputer.ipynb #04f499a9
+# %% ../../nbs/74a_imputer.ipynb #c7f29180
 def _without(X: Array, j: int) -> Array:
     "A copy of `X` in which column `j` says nothing."
     others = X.copy()
     others[:, j] = 0
     return others
 
-# %% ../../nbs/74a_imputer.ipynb #c2fce06f
+# %% ../../nbs/74a_imputer.ipynb #41ec38b6
+def _rehearsal(X: Array, j: int, rng: np.random.Generator) -> Array:
+    "The rows in which column `j` is known, `_without` it, and with gaps like those of the other rows."
+    gaps = np.isnan(X)
+    others, to_fill = _without(X[~gaps[:, j]], j), gaps[gaps[:, j]]
+    wanted, present = (
+        (to_fill.sum(axis=0) / max(len(to_fill), 1)).clip(0.1, 0.5),
+        gaps[~gaps[:, j]].mean(axis=0),
+    )
+    holes = rng.random(others.shape) * (1 - present) < wanted - present
+    holes[:, j] = False
+    others[holes] = np.nan
+    return others
+
+# %% ../../nbs/74a_imputer.ipynb #f821b8bb
 def grow_guesser(X: Array, j: int, n_levels: Array, settings: dict) -> ColumnGuesser:
     "The guesser for column `j` of the encoded `X`, from a forest with these `settings`."
-    known, is_category = X[~np.isnan(X[:, j])], bool(n_levels[j])
-    held, codes, counts = np.unique(known[:, j], return_inverse=True, return_counts=True)
-    is_pooled = is_category and len(held) > MOST_CLASSES
-    target = codes if is_category else _unit_scale(known[:, j])
-    if is_pooled:
-        target = np.minimum(np.argsort(np.argsort(-counts, kind="stable")), MOST_CLASSES - 1)[codes]
+    known, is_category = X[~np.isnan(X[:, j]), j], bool(n_levels[j])
+    rng = np.random.default_rng([settings["random_state"], j])
+    held, codes = np.unique(known, return_inverse=True)
+    has_many = is_category and len(held) > MOST_CLASSES
+    target = codes if is_category else _unit_scale(known)
+    if has_many:
+        target = rng.normal(size=(len(held), MOST_CLASSES))[codes]
     settings = settings | {"max_samples": min(settings["max_samples"], len(known))}
     forest = RandomForest(
-        "Classification" if is_category else "Regression",
+        "Classification" if is_category and not has_many else "Regression",
         categorical_features=np.flatnonzero(n_levels),
         **settings,
     )
-    trees, nothing = forest.fit(_without(known, j), target).trees_, np.empty(0)
-    unused = ("gain", "value") if is_pooled else ("gain", "weight", "start", "members")
+    trees, nothing = forest.fit(_rehearsal(X, j, rng), target).trees_, np.empty(0)
+    unused = ("gain", "value") if has_many else ("gain", "weight", "start", "members")
     return ColumnGuesser(
-        held, trees._replace(**dict.fromkeys(unused, nothing)), is_category, codes if is_pooled else None
+        held, trees._replace(**dict.fromkeys(unused, nothing)), is_category, codes if has_many else None
     )
 
-# %% ../../nbs/74a_imputer.ipynb #98a6578e
+# %% ../../nbs/74a_imputer.ipynb #ccb45d20
 class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fills each gap from the rows that a forest for that column finds alike.
 

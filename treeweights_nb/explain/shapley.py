@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['ShapleyWalk', 'shapley_at', 'shap_values']
 
-# %% ../../nbs/77b_shap_values.ipynb #63ecd1e7
+# %% ../../nbs/77b_shap_values.ipynb #ac456cd3
+import threading
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -20,9 +22,9 @@ from ..kernels.lanes import LANES
 from ..kernels.layout import Trees
 from ..kernels.shapley import add_shapley, new_path, survey
 from ..matrices import require_memory
-from ..threads import in_parallel, slices, stop_if_cancelled
+from ..threads import in_parallel, stop_if_cancelled
 
-# %% ../../nbs/77b_shap_values.ipynb #9e857cd1
+# %% ../../nbs/77b_shap_values.ipynb #c7672e3f
 class ShapleyWalk:
     "Computes the Shapley values of sums of some `trees` at the points `X`."
 
@@ -32,34 +34,34 @@ class ShapleyWalk:
         asked[trees.column] = True
         self.n_times = max(-(-min(self.depth, int(asked.sum())) // 2), 1)
         # Blocks shrink for a few rows, and to keep the stack of a very deep tree small.
-        most = min(64, -(-len(X) // n_threads), 2**22 // ((self.depth + 1) * self.n_times) + 1)
+        most = min(64, len(X), 2**22 // ((self.depth + 1) * self.n_times) + 1)
         self.block = -(-most // LANES) * LANES
 
     def write(self, numbers: Array, output: int, origin: float, out: Array) -> float:
         "Fill `out` for this `output` of the trees with these `numbers`; return the sum of expectations less `origin`."
         matters = np.empty(len(self.trees.nodes), bool)
         total = survey(self.trees, numbers, output, origin, matters, np.empty(self.sizes.max()))
-        pauses = np.flatnonzero(np.diff(self.sizes[numbers].cumsum() >> 17)) + 1
-        groups = np.split(self.trees.roots[numbers], pauses)
+        roots, local, d = self.trees.roots[numbers], threading.local(), self.X.shape[1]
+        groups = np.array_split(roots, min(len(roots), self.sizes[numbers].sum() // 2**14 + 1, 32))
+        firsts = range(0, len(self.X), self.block)
 
-        def walk(blocks: slice) -> None:
-            path = new_path(self.depth, self.n_times, self.X.shape[1], self.block)
-            for first in range(blocks.start * self.block, blocks.stop * self.block, self.block):
-                points, (x, phi) = (
-                    self.X[first : first + self.block],
-                    np.zeros((2, self.X.shape[1], self.block)),
-                )
-                x[:, : len(points)] = points.T
-                for roots in groups:
-                    stop_if_cancelled()
-                    add_shapley(self.trees, roots, output, origin, matters, x, path, phi)
-                out[first : first + len(points)] = phi.T[: len(points)]
+        def walk_group(x: Array, roots: Array) -> Array:
+            stop_if_cancelled()
+            if not hasattr(local, "path"):
+                local.path = new_path(self.depth, self.n_times, d, self.block)
+            add_shapley(self.trees, roots, output, origin, matters, x, local.path, phi := np.zeros(x.shape))
+            return phi
 
-        n_blocks = -(-len(self.X) // self.block)
-        in_parallel(walk, slices(n_blocks, n_blocks // (8 * self.n_threads)), self.n_threads)
+        def walk_block(first: int) -> None:
+            points, x = self.X[first : first + self.block], np.zeros((d, self.block))
+            x[:, : len(points)] = points.T
+            parts = in_parallel(partial(walk_group, x), groups, 1 if len(firsts) > 1 else self.n_threads)
+            out[first : first + len(points)] = reduce(np.add, parts).T[: len(points)]
+
+        in_parallel(walk_block, firsts, self.n_threads)
         return total
 
-# %% ../../nbs/77b_shap_values.ipynb #8feede70
+# %% ../../nbs/77b_shap_values.ipynb #b8197f28
 def _of_average(fit: AveragedFit, walk: ShapleyWalk, values: Array) -> Array:
     trees, is_shares = fit.trees, fit.training.classes is not None
     base, free = np.zeros(values.shape[2]), trees.value[0].argmax() if is_shares else -1
@@ -71,13 +73,13 @@ def _of_average(fit: AveragedFit, walk: ShapleyWalk, values: Array) -> Array:
         values[..., free], base[free] = -values.sum(axis=2), 1 - base.sum()
     return base
 
-# %% ../../nbs/77b_shap_values.ipynb #0f0eaef4
+# %% ../../nbs/77b_shap_values.ipynb #8248bed9
 def _of_stages(fit: BoostedFit, walk: ShapleyWalk, values: Array) -> Array:
     n_outputs = len(fit.baseline)
     numbers = (np.arange(k, fit.trees.n_trees, n_outputs) for k in range(n_outputs))
     return fit.baseline + [walk.write(own, 0, 0.0, values[..., k]) for k, own in enumerate(numbers)]
 
-# %% ../../nbs/77b_shap_values.ipynb #c4fb36cf
+# %% ../../nbs/77b_shap_values.ipynb #d5fd020a
 def shapley_at(fit: Any, points: Array, n_threads: int) -> tuple[Array, Array]:
     "The `(m, d, outputs)` Shapley values at the encoded `points`, and the `(outputs,)` base."
     require_means(fit, "shap_values", "Explain it by rows, with `neighbors`.")
@@ -89,7 +91,7 @@ def shapley_at(fit: Any, points: Array, n_threads: int) -> tuple[Array, Array]:
     values, walk = np.zeros(shape), ShapleyWalk(fit.trees, points, n_threads)
     return values, _of_average(fit, walk, values) if is_average else _of_stages(fit, walk, values)
 
-# %% ../../nbs/77b_shap_values.ipynb #fd3f0a13
+# %% ../../nbs/77b_shap_values.ipynb #695a414e
 def shap_values(model: TreeModel, X: Any) -> tuple[Any, Any]:
     """Exact path-dependent SHAP values: each column's part in the raw prediction for each row of `X`.
 
