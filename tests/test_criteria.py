@@ -178,7 +178,7 @@ def test_a_users_class_criterion_may_call_a_jitted_helper(data):
 
 
 def test_an_edited_cell_or_global_is_compiled_again():
-    cell = "class Edited(Criterion):\n    def score(self, total, weight):\n        return {} * FACTOR * total**2 / weight"
+    cell = "class Edited(Criterion):\n  def score(self, total, weight):\n    return {} * FACTOR * total**2 / weight"
     notebook = {"Criterion": Criterion, "FACTOR": 1.0, "__name__": "__main__"}
 
     def gain():

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DecisionTree']
 
-# %% ../nbs/43_decision_tree.ipynb #3d96faa4
+# %% ../nbs/43_decision_tree.ipynb #c8cfd8f7
 from dataclasses import replace
 from typing import Any, Self
 
@@ -20,7 +20,7 @@ from .sampling import Sample, Sampler
 from .splitting.checks import supervised
 from .tree_settings import choose_criterion, choose_estimate
 
-# %% ../nbs/43_decision_tree.ipynb #572ed506
+# %% ../nbs/43_decision_tree.ipynb #22d6e857
 class DecisionTree(AveragingModel):
     """A regression or classification tree with exact splits.
 
@@ -39,8 +39,8 @@ class DecisionTree(AveragingModel):
     min_samples_split : int or float
         The fewest distinct rows that a node needs to be split; a float is a fraction of all rows.
     min_samples_leaf : int or float, optional
-        The fewest distinct rows in a leaf. By default 1; 5 for "Quantile"; and for "Gradient" the square
-        root of the number of rows, but at least 10.
+        The fewest distinct rows in a leaf. By default 1; 5 for "Quantile"; and for "Gradient" twice the
+        square root of the number of rows (once, in a forest), but at least 10.
     max_leaf_nodes : int, optional
         Grow best first, up to this many leaves.
     min_impurity_decrease : float
@@ -138,7 +138,7 @@ class DecisionTree(AveragingModel):
         "The number of leaves."
         return (len(self.trees_.nodes) + 1) // 2
 
-# %% ../nbs/43_decision_tree.ipynb #5b69c356
+# %% ../nbs/43_decision_tree.ipynb #b9abe849
 def _chosen_rows(sample_indices: Any, training: Training) -> Sample:
     "The rows of positive weight among `sample_indices`, with their repeats."
     if sample_indices is None:

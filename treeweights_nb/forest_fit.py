@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['UndefinedRows', 'ForestFit', 'grow_forest']
 
-# %% ../nbs/44_forest_fit.ipynb #97c1be0c
+# %% ../nbs/44_forest_fit.ipynb #7e631b29
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -40,7 +40,7 @@ from .splitting.checks import supervised
 from .tree_settings import choose_estimate
 from .weights import LeafMatrix, out_of_bag_leaves, out_of_bag_matrix
 
-# %% ../nbs/44_forest_fit.ipynb #d1c22716
+# %% ../nbs/44_forest_fit.ipynb #b8d817aa
 @dataclass(frozen=True)
 class UndefinedRows(LazyMatrix):
     "A square matrix whose empty rows, those of the mask `undefined`, read as NaN."
@@ -67,7 +67,7 @@ class UndefinedRows(LazyMatrix):
         forward, backward = self.matrix.products()
         return (lambda v: np.where(self.undefined[:, None], np.nan, forward(v))), backward
 
-# %% ../nbs/44_forest_fit.ipynb #750841fa
+# %% ../nbs/44_forest_fit.ipynb #0652f8d8
 @dataclass(frozen=True)
 class ForestFit(AveragedFit):
     "The fitted state of a forest."
@@ -217,7 +217,7 @@ class ForestFit(AveragedFit):
             )
         return undefined
 
-# %% ../nbs/44_forest_fit.ipynb #8e3c5678
+# %% ../nbs/44_forest_fit.ipynb #42935061
 def _read_sampler(model: Any, training: Training, seed: int) -> Sampler:
     scheme, n = check_option("sampling", model.sampling, SCHEMES), int(np.count_nonzero(training.weight))
     if model.max_samples is None:
@@ -234,7 +234,7 @@ def _read_sampler(model: Any, training: Training, seed: int) -> Sampler:
         scheme, training.weight, size, seed, check_number("honest_fraction", model.honest_fraction, "(0, 1)")
     )
 
-# %% ../nbs/44_forest_fit.ipynb #e7b41b86
+# %% ../nbs/44_forest_fit.ipynb #6ad642a6
 def _check_warm_start(earlier: ForestFit, training: Training, settings: dict, n_trees: int) -> None:
     if n_trees < earlier.trees.n_trees:
         raise ValueError(
@@ -260,7 +260,7 @@ def _check_warm_start(earlier: ForestFit, training: Training, settings: dict, n_
     if n_trees == earlier.trees.n_trees:
         warnings.warn("warm_start adds no trees unless n_estimators is raised.", stacklevel=4)
 
-# %% ../nbs/44_forest_fit.ipynb #6f2614fa
+# %% ../nbs/44_forest_fit.ipynb #b3d4c44a
 def grow_forest(
     model: Any,
     task: str,

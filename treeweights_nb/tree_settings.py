@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CRITERIA', 'choose_criterion', 'choose_estimate', 'read_limits']
 
-# %% ../nbs/46_settings.ipynb #f462be0c
+# %% ../nbs/46_settings.ipynb #ae264c66
 import math
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +21,7 @@ from .splitting.distribution import MaximumMeanDiscrepancy, QuantileBands
 from .splitting.partial import PartialLinear, PartialQuadratic
 from .splitting.poisson import Poisson
 
-# %% ../nbs/46_settings.ipynb #0dfd6a01
+# %% ../nbs/46_settings.ipynb #043a937b
 CRITERIA: dict[str, Callable[[], Criterion]] = {
     "squared_error": SquaredError,
     "mse": SquaredError,
@@ -59,7 +59,7 @@ def choose_criterion(criterion: Any, task: str) -> Criterion:
         )
     return chosen
 
-# %% ../nbs/46_settings.ipynb #53270ee1
+# %% ../nbs/46_settings.ipynb #e3496425
 def choose_estimate(criterion: Criterion, task: str, training: Training) -> str:
     "What `predict` will make of the weights."
     if (task == "Gradient" or isinstance(criterion, PartialLinear)) and training.schema.n_levels[0]:
@@ -71,7 +71,7 @@ def choose_estimate(criterion: Criterion, task: str, training: Training) -> str:
         return "polynomial"
     return "median" if task == "Quantile" or isinstance(criterion, AbsoluteError) else "mean"
 
-# %% ../nbs/46_settings.ipynb #501fddf1
+# %% ../nbs/46_settings.ipynb #4b559abc
 def read_limits(model: Any, training: Training, n_columns: int) -> Limits:
     "The growth limits of `model`, for trees that see `n_columns` columns."
     n, max_features = int(np.count_nonzero(training.weight)), model.max_features
@@ -79,7 +79,8 @@ def read_limits(model: Any, training: Training, n_columns: int) -> Limits:
         max_features = "sqrt" if training.n_classes else None
     min_leaf = model.min_samples_leaf
     if min_leaf is None:
-        min_leaf = {"quantile": 5, "gradient": max(math.isqrt(n), 10)}.get(model.task.lower(), 1)
+        window = math.isqrt(n) * (1 if hasattr(model, "n_estimators") else 2)
+        min_leaf = {"quantile": 5, "gradient": max(window, 10)}.get(model.task.lower(), 1)
     return Limits(
         max_features=count_columns("max_features", max_features, n_columns),
         max_depth=2**31 if model.max_depth is None else check_integer("max_depth", model.max_depth, 0),

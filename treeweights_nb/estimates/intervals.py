@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Calibration', 'calibrate']
 
-# %% ../../nbs/53_intervals.ipynb #49614fd7
+# %% ../../nbs/53_intervals.ipynb #4c2438c0
 import math
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from ..jit import Array
 
-# %% ../../nbs/53_intervals.ipynb #14ac605c
+# %% ../../nbs/53_intervals.ipynb #f63d370f
 class Calibration(NamedTuple):
     "How to correct a model's intervals."
 
@@ -25,7 +25,7 @@ class Calibration(NamedTuple):
         width = bounds[:, 1:] - bounds[:, :1]
         return bounds + np.maximum(self.stretch * (width + self.padding), -width / 2) * [-1, 1]
 
-# %% ../../nbs/53_intervals.ipynb #fab02a1d
+# %% ../../nbs/53_intervals.ipynb #2f5fa00b
 def calibrate(bounds: Array, y: Array, weight: Array, level: float) -> Calibration:
     "The correction that makes the `(n, 2)` held-out `bounds` cover `y`. Rows whose bounds are NaN do not count."
     counted = (weight > 0) & ~np.isnan(bounds[:, 0])
@@ -39,5 +39,5 @@ def calibrate(bounds: Array, y: Array, weight: Array, level: float) -> Calibrati
     widths = high - low
     padding = np.median(widths[widths > 0]) / 20 if widths.any() else np.ptp(y) or 1
     misses = np.maximum(low - y, y - high) / (widths + padding)
-    stretch = np.quantile(misses, level * (n + 1) / n - 1e-9, weights=weight, method="inverted_cdf")
+    stretch = np.quantile(misses, max(level * (n + 1) / n - 1e-9, 0), weights=weight, method="inverted_cdf")
     return Calibration(float(stretch), float(padding))
