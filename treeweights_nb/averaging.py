@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NOT_HONEST', 'AveragedFit', 'impurity_importances', 'AveragingModel']
 
-# %% ../nbs/42_averaging.ipynb #749c91e5
+# %% ../nbs/42_averaging.ipynb #6b4b1ec0
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,10 +25,10 @@ from .kernels.traverse import find_leaves
 from .parameters import check_option
 from .weights import LeafMatrix, weight_matrix
 
-# %% ../nbs/42_averaging.ipynb #fbe17246
+# %% ../nbs/42_averaging.ipynb #f5576267
 NOT_HONEST = "Standard errors need a forest with sampling='honest_tree' or 'honest_forest'."
 
-# %% ../nbs/42_averaging.ipynb #4e52bfa5
+# %% ../nbs/42_averaging.ipynb #ca587db2
 @dataclass(frozen=True)
 class AveragedFit(Fit):
     "The fitted state of a tree or a forest."
@@ -117,7 +117,7 @@ class AveragedFit(Fit):
         )
         return X[first], back
 
-# %% ../nbs/42_averaging.ipynb #b98b438c
+# %% ../nbs/42_averaging.ipynb #7934f085
 def impurity_importances(trees: Trees, n_columns: int) -> Array:
     "Each column's mean share of a tree's gain. All zero if no split gained anything."
     total = np.zeros(n_columns)
@@ -127,7 +127,7 @@ def impurity_importances(trees: Trees, n_columns: int) -> Array:
         total += gains / (gains.sum() or 1)
     return total / (total.sum() or 1)
 
-# %% ../nbs/42_averaging.ipynb #f12f7448
+# %% ../nbs/42_averaging.ipynb #0ba2bb70
 class AveragingModel(WeightedMethods, TreeModel):
     "The methods that trees and forests share."
 
@@ -215,7 +215,7 @@ class AveragingModel(WeightedMethods, TreeModel):
         tags.target_tags.multi_output = not self._classifies()
         return tags
 
-# %% ../nbs/42_averaging.ipynb #3796b071
+# %% ../nbs/42_averaging.ipynb #6dc3b6ee
 def _check_request(fit: AveragedFit, quantile: Any, order: Any, return_std: Any) -> None:
     "Refuse the options of `predict` that do not go together, or do not suit this model."
     asked = (
