@@ -27,6 +27,7 @@ from treeweights_nb import DecisionTree, GradientBoosting, RandomForest, load
 from treeweights_nb.criteria import SquaredError
 from treeweights_nb.inputs.frames import MAX_COLUMNS, MAX_ROWS
 from treeweights_nb.losses import SquaredLoss
+from treeweights_nb.plot import export_text
 from treeweights_nb.saved.state import to_state
 
 X, y = zoo.table()
@@ -233,6 +234,7 @@ def test_a_tree_thousands_of_levels_deep(model, tmp_path):
         zoo.assert_same_answers(zoo.answers(twin, x[::500]), expected)
     assert_allclose(model.predict_weights(x, sparse=True) @ zigzag, zigzag, atol=1e-9)
     assert_allclose(model.predict(x), zigzag, atol=1e-9)
+    assert len(export_text(model, max_depth=None).splitlines()) >= 2 * len(x) - 1
 
 
 @each_kind

@@ -304,9 +304,29 @@ def test_labels_that_look_like_numbers_or_dates():
     for labels in ["02139", "10001"], ["1", "2", "3+"], ["1.2.3", "1.10.0"], ["10.0.0.1", "10.0.0.2"]:
         assert read_table(labels)[0].n_levels.tolist() == [len(labels)]
     with pytest.warns(UserWarning, match="dates as text"):
-        assert read_table(["2024-01-02", "2024-01-01"])[1].tolist() == [[1], [0]]
+        assert read_table(["02/01/2024", "01/01/2024"])[1].tolist() == [[1], [0]]
     with pytest.warns(UserWarning, match="dates as text"):
         read_table(["31 Jan 2024", "March 1, 2024"])
+
+
+@pytest.mark.parametrize("read_csv", [pd.read_csv, pl.read_csv])
+@pytest.mark.parametrize("time", ["", " 05:00", "T05:00:01.25", "T05:00:00Z", " 05:00:00+05:30"])
+def test_iso_dates_left_as_text_are_dates(read_csv, time):
+    file = f"day,n\n2024-02-29{time},1\n,2\n1969-12-31{time},3\n".encode()
+    text, typed = read_csv(io.BytesIO(file)), pd.read_csv(io.BytesIO(file), parse_dates=["day"])
+    (schema, matrix), (typed_schema, expected) = read_table(text), read_table(typed)
+    assert schema.kinds == typed_schema.kinds
+    for encoded in matrix, schema.encode(typed), typed_schema.encode(text):
+        assert_array_equal(encoded, expected)
+    assert read_table(text, ["day"])[0].n_levels.tolist() == [2, 0]
+    with pytest.raises(ValueError, match="holds text, but held dates"):
+        schema.encode(typed.assign(day="soon"))
+
+
+@pytest.mark.parametrize("cells", [["2023-02-29", "2023-02-28"], ["2024-01-01 05:00Z", "2024-01-01 05:00"]])
+def test_iso_dates_that_need_a_guess_stay_text(cells):
+    with pytest.warns(UserWarning, match="dates as text"):
+        assert read_table(cells)[0].kinds == ("text",)
 
 
 @pytest.mark.parametrize("cells", [["1.5", "2.5", "3", "<1"], [str(number) for number in range(30)]])

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import is_classifier
 
 from treeweights_nb import CausalForest, DecisionTree, GradientBoosting, RandomForest
+from treeweights_nb.explain import shap_values
 
 FOREST, BOOSTED = {"n_estimators": 12}, {"n_estimators": 6, "min_samples_leaf": 3, "max_leaf_nodes": 6}
 MODELS = {
@@ -94,6 +95,7 @@ def answers(model, X):
         "stages": lambda: np.array(list(model.staged_predict(X))),
         "training loss": lambda: model.train_loss_,
         "average effect": lambda: np.array(model.average_effect()),
+        "shapley values": lambda: shap_values(model, X)[0],
     }
     found = {}
     with warnings.catch_warnings(action="ignore"):  # so few trees leave some rows never out of bag
@@ -116,6 +118,7 @@ _REFUSALS = (
     "for models that predict a mean",
     "not linear in y",
     "no influence",
+    "a sum of leaf values",
     "out of bag",
     "out-of-bag rows",
     "at least one numeric column",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['align_columns', 'build_frame', 'Schema', 'read_table', 'row_labels']
 
-# %% ../../nbs/80_tables.ipynb #cc1ce6ad
+# %% ../../nbs/80_tables.ipynb #73d5b134
 import datetime as dt
 import math
 from dataclasses import dataclass
@@ -26,9 +26,9 @@ from treeweights_nb.inputs.frames import (
     open_table,
     pandas_index,
 )
-from .text import check_text, parse_numbers, tidy_text
+from .text import check_text, parse_dates, parse_numbers, tidy_text
 
-# %% ../../nbs/80_tables.ipynb #08588b4c
+# %% ../../nbs/80_tables.ipynb #c14b3e26
 def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) -> np.ndarray:
     """A new matrix whose column j is `columns[j]` if given, and else the table's column `sources[j]`."""
     n_rows, n_columns = table.shape[0], len(sources)
@@ -44,12 +44,12 @@ def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) 
             matrix[start : start + band, target] = values[start : start + band]
     return matrix
 
-# %% ../../nbs/80_tables.ipynb #fc636fb9
+# %% ../../nbs/80_tables.ipynb #5acf6c30
 def _where(names: tuple[str, ...] | None, position: int) -> str:
     """How an error refers to a column."""
     return f"Column {position} of X" if names is None else f"Column {names[position]!r}"
 
-# %% ../../nbs/80_tables.ipynb #7c7f1e27
+# %% ../../nbs/80_tables.ipynb #5ac16da7
 def _refuse_infinity(matrix: np.ndarray, names: tuple[str, ...] | None) -> None:
     """Raise if any value is infinite: no threshold lies halfway to it."""
     is_infinite = np.isinf(matrix)
@@ -60,12 +60,12 @@ def _refuse_infinity(matrix: np.ndarray, names: tuple[str, ...] | None) -> None:
             "Replace it with NaN (missing) or a finite number."
         )
 
-# %% ../../nbs/80_tables.ipynb #1751499e
+# %% ../../nbs/80_tables.ipynb #cb45a727
 def _code_rows(column: Column, code_of: dict) -> np.ndarray:
     """Each row's code, NaN for a value that is missing or not among the levels."""
     return column.spread([code_of.get(value) for value in column.values])
 
-# %% ../../nbs/80_tables.ipynb #7bb01c97
+# %% ../../nbs/80_tables.ipynb #587a445d
 def _open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_name: str) -> Table:
     """Open the rows to predict, settling which way a 1-D input lies."""
     table = open_table(X)
@@ -84,7 +84,7 @@ def _open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_nam
         )
     return open_table(as_array(X, "X")[None, :])._replace(names=labels, library=table.library)
 
-# %% ../../nbs/80_tables.ipynb #ee3c44c7
+# %% ../../nbs/80_tables.ipynb #33b59bf5
 def align_columns(table: Table, names: tuple[str, ...] | None, n_features: int, model_name: str) -> list[int]:
     """The position in `table` of each training column."""
     if table.names != names and (table.names is not None or table.library == "pandas"):
@@ -106,7 +106,37 @@ def align_columns(table: Table, names: tuple[str, ...] | None, n_features: int, 
         )
     return list(range(n_features))
 
-# %% ../../nbs/80_tables.ipynb #b7e23589
+# %% ../../nbs/80_tables.ipynb #e659cff7
+def _encode_column(schema: "Schema", table: Table, source: int, j: int, model_name: str) -> np.ndarray:
+    """Encode the table's column `source` as training column `j`."""
+    where, kind = _where(schema.names, j), schema.kinds[j]
+    column = read_column(table.column(source), where, by_value=j in schema._code_of)
+    if table.is_all_text and kind != "text":
+        column = parse_numbers(column)
+    column = tidy_text(parse_dates(column) if kind in ("datetime", "instant") else column)
+    if column.kind == kind or (kind, column.kind) == ("empty", "number"):
+        return _code_rows(column, schema._code_of[j]) if j in schema._code_of else column.floats()
+    if "empty" in (kind, column.kind):
+        return np.full(table.shape[0], np.nan)
+    raise ValueError(
+        f"{where} holds {KINDS[column.kind]}, but held {KINDS[kind]} when {model_name} was fitted. "
+        "Convert it, or read it with the same dtype as the training data."
+    )
+
+# %% ../../nbs/80_tables.ipynb #23ecf8d2
+def _encode_table(schema: "Schema", X: Any, model_name: str) -> np.ndarray:
+    table = _open_rows(X, schema.names, schema.n_features, model_name)
+    sources = align_columns(table, schema.names, schema.n_features, model_name)
+    columns = {
+        j: _encode_column(schema, table, source, j, model_name)
+        for j, source in enumerate(sources)
+        if j in schema._converted or not (table.is_numeric and table.is_numeric[source])
+    }
+    matrix = _assemble(table, sources, columns)
+    _refuse_infinity(matrix, schema.names)
+    return matrix
+
+# %% ../../nbs/80_tables.ipynb #c4e7ded6
 def _decode_column(encoded: np.ndarray, kind: str, levels: tuple | None) -> np.ndarray:
     """The user's values for one encoded column; None, NaN or NaT where missing."""
     if levels is not None:
@@ -121,13 +151,42 @@ def _decode_column(encoded: np.ndarray, kind: str, levels: tuple | None) -> np.n
         return np.array([time and time.replace(tzinfo=dt.UTC) for time in times.tolist()], dtype=object)
     return times
 
-# %% ../../nbs/80_tables.ipynb #d58a9dc2
+# %% ../../nbs/80_tables.ipynb #98238659
 def build_frame(columns: dict[str, np.ndarray], library: Any) -> Any:
     """A frame of the named library, which infers the type of a column of objects from a list."""
     data = {name: values.tolist() if values.dtype == object else values for name, values in columns.items()}
     return nw.from_dict(data, backend=library).to_native()
 
-# %% ../../nbs/80_tables.ipynb #6abac278
+# %% ../../nbs/80_tables.ipynb #468d420e
+def _decode_table(schema: "Schema", matrix: np.ndarray, like: Any) -> Any:
+    library = schema.frame_library if like is None else open_table(like).library
+    if library is None and not schema._converted:
+        return np.array(matrix, dtype=np.float64)
+    columns = list(map(_decode_column, matrix.T, schema.kinds, schema.levels))
+    if library is None:
+        return np.stack([column.astype(object) for column in columns], axis=1)
+    frame = build_frame(dict(zip(schema.labels, columns)), library)
+    if library == "pandas":
+        if schema.names is None:
+            frame.columns = range(schema.n_features)
+        if (index := pandas_index(like)) is not None and len(index) == len(frame):
+            frame.index = index
+    return frame
+
+# %% ../../nbs/80_tables.ipynb #23878575
+def _describe_value(value: float, kind: str, levels: tuple | None) -> str:
+    if math.isnan(value):
+        return "missing"
+    if levels is not None:
+        value = levels[int(value)]
+    if kind in ("text", "number", "empty") or math.isinf(value):
+        return str(value) if levels else f"{value:.{12 if 1e5 <= abs(value) < 1e12 else 6}g}"
+    moment = from_seconds(np.array([value], dtype=np.float64), kind).item()
+    if isinstance(moment, dt.timedelta) and value < 0:
+        return f"-{-moment}"
+    return f"{moment} UTC" if kind == "instant" else str(moment).removesuffix(" 00:00:00")
+
+# %% ../../nbs/80_tables.ipynb #a936d287
 def _are_levels(levels: Any, kind: str) -> bool:
     """Whether `levels`, read from JSON, could belong to a column of this kind."""
     if levels is None:
@@ -141,7 +200,7 @@ def _are_levels(levels: Any, kind: str) -> bool:
         and all(low < high for low, high in zip(levels, levels[1:]))
     )
 
-# %% ../../nbs/80_tables.ipynb #e1e35ea0
+# %% ../../nbs/80_tables.ipynb #59488195
 def _schema_fault(data: Any) -> str | None:
     """What is wrong with a schema read from JSON, if anything."""
     if not isinstance(data, dict) or set(data) != {"names", "kinds", "levels", "frame_library"}:
@@ -158,7 +217,7 @@ def _schema_fault(data: Any) -> str | None:
         return "frame_library must be pandas, polars, pyarrow or null"
     return None
 
-# %% ../../nbs/80_tables.ipynb #4a2d14a2
+# %% ../../nbs/80_tables.ipynb #c93d86ee
 @dataclass(frozen=True)
 class Schema:
     """What a model remembers of its training columns. `read_table` makes one.
@@ -215,46 +274,11 @@ class Schema:
                 matrix = rows if rows.flags.carray else np.array(rows, order="C")
                 _refuse_infinity(matrix, self.names)
                 return matrix
-        table = _open_rows(X, self.names, self.n_features, model_name)
-        sources = align_columns(table, self.names, self.n_features, model_name)
-        columns = {
-            j: self._encode_column(table, source, j, model_name)
-            for j, source in enumerate(sources)
-            if j in self._converted or not (table.is_numeric and table.is_numeric[source])
-        }
-        matrix = _assemble(table, sources, columns)
-        _refuse_infinity(matrix, self.names)
-        return matrix
-
-    def _encode_column(self, table: Table, source: int, j: int, model_name: str) -> np.ndarray:
-        """Encode the table's column `source` as training column `j`."""
-        where, kind = _where(self.names, j), self.kinds[j]
-        column = read_column(table.column(source), where, by_value=j in self._code_of)
-        if table.is_all_text and kind != "text":
-            column = parse_numbers(column)
-        column = tidy_text(column)
-        if column.kind == kind or (kind, column.kind) == ("empty", "number"):
-            return _code_rows(column, self._code_of[j]) if j in self._code_of else column.floats()
-        if "empty" in (kind, column.kind):
-            return np.full(table.shape[0], np.nan)
-        raise ValueError(
-            f"{where} holds {KINDS[column.kind]}, but held {KINDS[kind]} when {model_name} was fitted. "
-            "Convert it, or read it with the same dtype as the training data."
-        )
+        return _encode_table(self, X, model_name)
 
     def describe(self, column: int, value: float) -> str:
         """An encoded threshold or category code of a column, as the user would read it."""
-        kind, levels = self.kinds[column], self.levels[column]
-        if math.isnan(value):
-            return "missing"
-        if levels is not None:
-            value = levels[int(value)]
-        if kind in ("text", "number", "empty") or math.isinf(value):
-            return str(value) if levels else f"{value:.{12 if 1e5 <= abs(value) < 1e12 else 6}g}"
-        moment = from_seconds(np.array([value], dtype=np.float64), kind).item()
-        if isinstance(moment, dt.timedelta) and value < 0:
-            return f"-{-moment}"
-        return f"{moment} UTC" if kind == "instant" else str(moment).removesuffix(" 00:00:00")
+        return _describe_value(value, self.kinds[column], self.levels[column])
 
     def decode(self, matrix: np.ndarray, like: Any = None) -> Any:
         """The inverse of `encode`: a frame of the training library, or an array if there was none.
@@ -266,19 +290,7 @@ class Schema:
             raise ValueError(
                 f"Expected a matrix of {self.n_features} columns, but got shape {np.shape(matrix)}."
             )
-        library = self.frame_library if like is None else open_table(like).library
-        if library is None and not self._converted:
-            return np.array(matrix, dtype=np.float64)
-        columns = list(map(_decode_column, matrix.T, self.kinds, self.levels))
-        if library is None:
-            return np.stack([column.astype(object) for column in columns], axis=1)
-        frame = build_frame(dict(zip(self.labels, columns)), library)
-        if library == "pandas":
-            if self.names is None:
-                frame.columns = range(self.n_features)
-            if (index := pandas_index(like)) is not None and len(index) == len(frame):
-                frame.index = index
-        return frame
+        return _decode_table(self, matrix, like)
 
     def to_json(self) -> dict:
         """The schema in plain JSON types."""
@@ -298,7 +310,7 @@ class Schema:
         levels = tuple(None if levels is None else tuple(levels) for levels in data["levels"])
         return cls(len(levels), names, tuple(data["kinds"]), levels, data["frame_library"])
 
-# %% ../../nbs/80_tables.ipynb #a4f41594
+# %% ../../nbs/80_tables.ipynb #198ff2a4
 def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
     """The columns that `categorical_features` names, counts or masks."""
     if categorical_features is None or (
@@ -323,7 +335,7 @@ def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
         raise ValueError(f"categorical_features lists {unknown[:10]}, which are not columns of X.")
     return {position[entry] for entry in entries}
 
-# %% ../../nbs/80_tables.ipynb #80da27b9
+# %% ../../nbs/80_tables.ipynb #f74892cd
 def _learn_column(
     table: Table, j: int, is_declared: bool, trust_dtype: bool
 ) -> tuple[str, tuple | None, np.ndarray]:
@@ -332,6 +344,8 @@ def _learn_column(
     column = read_column(table.column(j), where, by_value=is_declared)
     if table.is_all_text and not is_declared:
         column = parse_numbers(column)
+    if not (is_declared or column.is_categorical):
+        column = parse_dates(column)
     if not (column.kind == "text" or is_declared or (trust_dtype and column.is_categorical)):
         return column.kind, None, column.floats()
     if column.kind == "text" and not (is_declared or column.is_categorical):
@@ -346,7 +360,7 @@ def _learn_column(
         return column.kind, None, column.floats()  # refused with every other infinity
     return column.kind, levels, _code_rows(column, dict(zip(levels, range(len(levels)))))
 
-# %% ../../nbs/80_tables.ipynb #39027e2c
+# %% ../../nbs/80_tables.ipynb #593d268e
 def _check_large_values(matrix: np.ndarray, table: Table) -> None:
     """Refuse infinities, and distinct integers that share a float."""
     if not (
@@ -367,7 +381,7 @@ def _check_large_values(matrix: np.ndarray, table: Table) -> None:
                     f"{high}. Subtract an offset, convert it to float, or list it in categorical_features."
                 )
 
-# %% ../../nbs/80_tables.ipynb #30b58b9f
+# %% ../../nbs/80_tables.ipynb #fc06b40b
 def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.ndarray]:
     """Learn the schema of a training table, and encode the table.
 
@@ -375,7 +389,7 @@ def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.n
     ----------
     X : array, list, series or frame of shape (n, d), or (n,) for one feature
     categorical_features : "auto", None, or a list of names, positions or booleans
-        Text is always categorical, and is compared without surrounding spaces.
+        Text is categorical, unless it is all ISO dates, and is compared without surrounding spaces.
         A list adds the columns it gives. Numbers or dates in a categorical
         dtype are categorical too, except under None.
 
@@ -408,7 +422,7 @@ def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.n
             kinds[j] = "empty"
     return Schema(n_columns, table.names, tuple(kinds), tuple(levels), table.library), matrix
 
-# %% ../../nbs/80_tables.ipynb #db1b61db
+# %% ../../nbs/80_tables.ipynb #adbab57c
 def row_labels(X: Any) -> np.ndarray | None:
     """A copy of the labels in a pandas index; None for other inputs and for pandas' default 0, 1, 2, ..."""
     index = pandas_index(X)
