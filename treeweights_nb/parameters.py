@@ -6,7 +6,7 @@
 __all__ = ['is_integer', 'check_integer', 'check_number', 'check_option', 'check_count', 'count_columns', 'check_seed',
            'check_threads', 'store_parameters']
 
-# %% ../nbs/89_parameters.ipynb #02efb4a1
+# %% ../nbs/89_parameters.ipynb #500b003a
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
@@ -17,7 +17,7 @@ from sklearn.utils import check_random_state
 
 from .threads import count_threads
 
-# %% ../nbs/89_parameters.ipynb #5c3e0c46
+# %% ../nbs/89_parameters.ipynb #95740630
 def is_integer(value: Any) -> bool:
     "True for an int or a NumPy integer, but not for a bool."
     return isinstance(value, Integral) and not isinstance(value, bool)
@@ -31,7 +31,7 @@ def check_integer(name: str, value: Any, low: int, high: int = 2**31 - 1) -> int
         raise ValueError(f"{name} must be at most {high:,}; got {value:,}.")
     return int(value)
 
-# %% ../nbs/89_parameters.ipynb #d4ead5a6
+# %% ../nbs/89_parameters.ipynb #ff2d32a8
 def check_number(name: str, value: Any, interval: str) -> float:
     "`value`, which must lie in an `interval` written like `(0, 1]` or `[0, inf)`."
     low, high = map(float, interval[1:-1].split(","))
@@ -45,7 +45,7 @@ def check_number(name: str, value: Any, interval: str) -> float:
             return number
     raise ValueError(f"{name} must be a number in {interval}; got {value!r}.")
 
-# %% ../nbs/89_parameters.ipynb #16c544fc
+# %% ../nbs/89_parameters.ipynb #bd468bd7
 def check_option(name: str, value: Any, options: Collection) -> Any:
     "The one of `options` that `value` names, in any letter case."
     for option in options:
@@ -56,7 +56,7 @@ def check_option(name: str, value: Any, options: Collection) -> Any:
             return option
     raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
 
-# %% ../nbs/89_parameters.ipynb #b351973c
+# %% ../nbs/89_parameters.ipynb #79bdafac
 def check_count(
     name: str, value: Any, total: int, low: int = 1, high: int = 2**31 - 1, rounding: Any = math.floor
 ) -> int:
@@ -67,7 +67,7 @@ def check_count(
         return max(rounding(round(float(value) * total, 9)), low)
     raise ValueError(f"{name} must be an integer of at least {low} or a fraction in (0, 1]; got {value!r}.")
 
-# %% ../nbs/89_parameters.ipynb #739f3329
+# %% ../nbs/89_parameters.ipynb #3d7e80a1
 def count_columns(name: str, value: Any, n_columns: int) -> int:
     "How many of `n_columns` are meant by a count, a fraction, 'sqrt', 'log2' or None."
     if value is None or isinstance(value, str):
@@ -77,7 +77,7 @@ def count_columns(name: str, value: Any, n_columns: int) -> int:
         ]
     return check_count(name, value, n_columns, high=n_columns)
 
-# %% ../nbs/89_parameters.ipynb #490b9481
+# %% ../nbs/89_parameters.ipynb #31d5c91e
 def check_seed(random_state: Any) -> int:
     "An integer seed from an integer, a NumPy generator of either kind, or None for NumPy's global state."
     if isinstance(random_state, np.random.Generator):
@@ -95,7 +95,7 @@ def check_threads(n_jobs: Any) -> int:
         )
     return count_threads(n_jobs)
 
-# %% ../nbs/89_parameters.ipynb #ae9ba2f5
+# %% ../nbs/89_parameters.ipynb #aa38cf17
 def store_parameters(model: Any, arguments: dict) -> None:
     "Set each of a constructor's `locals()` as an attribute of `model`."
     vars(model).update({name: value for name, value in arguments.items() if name != "self"})

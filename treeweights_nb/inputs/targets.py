@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_response', 'read_labels', 'read_weights', 'class_weights', 'check_same_rows']
 
-# %% ../../nbs/82_targets.ipynb #f8f97acf
+# %% ../../nbs/82_targets.ipynb #a7dcb2b2
 import math
 import warnings
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ from sklearn.exceptions import DataConversionWarning
 from .columns import KINDS, distinct_values, is_missing, read_column
 from .frames import Table, open_table, pandas_index
 
-# %% ../../nbs/82_targets.ipynb #a2a3df5a
+# %% ../../nbs/82_targets.ipynb #3b97c63d
 def _open_target(data: Any, n_rows: int, name: str) -> Table:
     """Open something that must have one entry per row of X."""
     if data is None:
@@ -31,7 +31,7 @@ def _open_target(data: Any, n_rows: int, name: str) -> Table:
         )
     return table
 
-# %% ../../nbs/82_targets.ipynb #fe5c6a3d
+# %% ../../nbs/82_targets.ipynb #ae98ef90
 def _refuse_rows(is_bad: np.ndarray, name: str, cause: str) -> None:
     """Raise if any row is marked, naming the first."""
     if is_bad.any():
@@ -41,7 +41,7 @@ def _refuse_rows(is_bad: np.ndarray, name: str, cause: str) -> None:
             "Drop or correct those rows."
         )
 
-# %% ../../nbs/82_targets.ipynb #2b2821a5
+# %% ../../nbs/82_targets.ipynb #5f280f1c
 def _read_numbers(table: Table, name: str, advice: str = "") -> np.ndarray:
     """A new (n, columns) array of the table's values, which must all be finite numbers."""
     numbers = np.empty(table.shape)
@@ -54,7 +54,7 @@ def _read_numbers(table: Table, name: str, advice: str = "") -> np.ndarray:
     _refuse_rows(np.isinf(numbers), name, "infinity")
     return numbers
 
-# %% ../../nbs/82_targets.ipynb #66732a39
+# %% ../../nbs/82_targets.ipynb #bdc75487
 def read_response(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
     """A numeric response as a new C-ordered float64 array, (n,) or (n, outputs) as it was given."""
     table = _open_target(y, n_rows, name)
@@ -66,7 +66,7 @@ def read_response(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
         raise ValueError(f"{name} varies by less than 1e-140, so its squares would vanish. Rescale it.")
     return response[:, 0] if table.is_flat else response
 
-# %% ../../nbs/82_targets.ipynb #9763071c
+# %% ../../nbs/82_targets.ipynb #9a45e6ef
 def _check_labels(values: list, codes: np.ndarray) -> None:
     """Refuse missing, infinite and fractional labels."""
     _refuse_rows(np.array([*map(is_missing, values), True])[codes], "y", "a missing value (NaN)")
@@ -81,7 +81,7 @@ def _check_labels(values: list, codes: np.ndarray) -> None:
     if any(isinstance(value, (complex, np.complexfloating)) for value in values):
         raise ValueError("Complex data not supported: y holds complex numbers.")
 
-# %% ../../nbs/82_targets.ipynb #c084fc38
+# %% ../../nbs/82_targets.ipynb #a46df7e2
 def _class_array(labels: list, series: Any) -> np.ndarray:
     """The labels in an array of their own type: the input's dtype if it has a NumPy one."""
     dtype = getattr(series, "dtype", None)
@@ -92,7 +92,7 @@ def _class_array(labels: list, series: Any) -> np.ndarray:
             return numbers
     return np.fromiter(labels, dtype=object, count=len(labels))
 
-# %% ../../nbs/82_targets.ipynb #c45ea6db
+# %% ../../nbs/82_targets.ipynb #db8c0839
 def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes that occur in `y`, and each row's position among them as int64."""
     table = _open_target(y, n_rows, "y")
@@ -117,7 +117,7 @@ def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     rank[order] = np.arange(len(order))
     return _class_array([values[code] for code in order], series), rank[codes]
 
-# %% ../../nbs/82_targets.ipynb #7732e75d
+# %% ../../nbs/82_targets.ipynb #002fd52e
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     """Sample weights as a new (n,) float64 array: ones for None, and a single number for every row."""
     if sample_weight is None:
@@ -135,7 +135,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
         raise ValueError("Every sample_weight is zero, which leaves no rows to learn from.")
     return weights
 
-# %% ../../nbs/82_targets.ipynb #01f3f1a5
+# %% ../../nbs/82_targets.ipynb #5540e48d
 def _class_factors(class_weight: Any, classes: np.ndarray) -> np.ndarray:
     """Each class's factor from a dictionary, 1 for those it leaves out."""
     if not isinstance(class_weight, Mapping):
@@ -152,7 +152,7 @@ def _class_factors(class_weight: Any, classes: np.ndarray) -> np.ndarray:
         factors[position[label]] = factor
     return factors
 
-# %% ../../nbs/82_targets.ipynb #75d9aa05
+# %% ../../nbs/82_targets.ipynb #e63c3252
 def class_weights(
     class_weight: Any, classes: np.ndarray, codes: np.ndarray, sample_weight: np.ndarray
 ) -> np.ndarray:
@@ -170,7 +170,7 @@ def class_weights(
         )
     return weights
 
-# %% ../../nbs/82_targets.ipynb #12f9d69d
+# %% ../../nbs/82_targets.ipynb #a24c570a
 def check_same_rows(X: Any, **others: Any) -> None:
     """Raise if `X` and one of `others` are pandas objects with the same index labels in different orders."""
     index = pandas_index(X)
