@@ -169,3 +169,8 @@ def test_refusals_name_the_cause_and_leave_no_figure(draw, error, cause):
     with pytest.raises(error, match=cause):
         draw()
     assert not plt.get_fignums()
+
+
+def test_a_boosted_tree_names_the_class_that_it_scores():
+    roots = [plot.export_text(model("boosted"), m, max_depth=0).partition(":")[0] for m in range(3, 6)]
+    assert roots == [f"all rows, score of {label}" for label in model("boosted").classes_]
