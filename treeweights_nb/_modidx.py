@@ -1447,6 +1447,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                             'treeweights_nb/plot/outline.py'),
                                              'treeweights_nb.plot.outline._name_levels': ( 'export_text.html#_name_levels',
                                                                                            'treeweights_nb/plot/outline.py'),
+                                             'treeweights_nb.plot.outline._root_of': ( 'export_text.html#_root_of',
+                                                                                       'treeweights_nb/plot/outline.py'),
                                              'treeweights_nb.plot.outline._word_branches': ( 'export_text.html#_word_branches',
                                                                                              'treeweights_nb/plot/outline.py'),
                                              'treeweights_nb.plot.outline._word_values': ( 'export_text.html#_word_values',
