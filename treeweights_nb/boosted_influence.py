@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['boosted_influence']
 
-# %% ../nbs/67_boosted_influence.ipynb #8166ae31
+# %% ../nbs/67_boosted_influence.ipynb #5fd9f9c9
 import numpy as np
 
 from .backward import Chain
@@ -15,7 +15,7 @@ from .losses import Loss
 from .stages import by_row
 from .threads import in_parallel, slices
 
-# %% ../nbs/67_boosted_influence.ipynb #ee95a02a
+# %% ../nbs/67_boosted_influence.ipynb #9d243faf
 @helper
 def _through_tree(chain: Chain, m: int, sums: Array) -> None:
     """`sums[0]` holds the derivatives of eight predictions with respect to the leaf values of tree m.
@@ -42,7 +42,7 @@ def _through_tree(chain: Chain, m: int, sums: Array) -> None:
             store(passed, left * LANES, total)
             store(passed, (left + (left > node)) * LANES, total)
 
-# %% ../nbs/67_boosted_influence.ipynb #a847787b
+# %% ../nbs/67_boosted_influence.ipynb #53ef43c8
 @kernel
 def _stage_back(
     chain: Chain,
@@ -96,7 +96,7 @@ def _stage_back(
             for i in range(n):
                 store(adjoint, i * LANES, load(adjoint, i * LANES) - load(spill, i * LANES) * p[i])
 
-# %% ../nbs/67_boosted_influence.ipynb #6b10f1f6
+# %% ../nbs/67_boosted_influence.ipynb #0d7d337c
 def _row_derivatives(loss: Loss, y: Array, raw: Array, share: Array, newton: bool) -> Array:
     "The `rows` of `_stage_back`, at the `(outputs, n)` raw predictions."
     rows, seen = np.zeros((5, *raw.shape)), by_row(raw)
@@ -107,7 +107,7 @@ def _row_derivatives(loss: Loss, y: Array, raw: Array, share: Array, newton: boo
     rows[4] = np.transpose(slope)
     return rows
 
-# %% ../nbs/67_boosted_influence.ipynb #36d4828d
+# %% ../nbs/67_boosted_influence.ipynb #7ef909c6
 def boosted_influence(
     chain: Chain, loss: Loss, newton: bool, y: Array, start: Array, reached: Array, n_threads: int = 1
 ) -> Array:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GradientBoosting']
 
-# %% ../nbs/69_boosting.ipynb #625875e5
+# %% ../nbs/69_boosting.ipynb #f26cee98
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self
@@ -21,7 +21,7 @@ from .decision_tree import DecisionTree
 from .jit import Array
 from .parameters import store_parameters
 
-# %% ../nbs/69_boosting.ipynb #ff18ca3c
+# %% ../nbs/69_boosting.ipynb #9de19d10
 @dataclass(frozen=True)
 class _StageFit(AveragedFit):
     "One boosted tree, seen as a regression tree. Its values are steps, and not means of the responses."
@@ -33,7 +33,7 @@ class _StageFit(AveragedFit):
 
     weights = influence = _each_output = _refuse  # type: ignore[assignment]
 
-# %% ../nbs/69_boosting.ipynb #2899f6b6
+# %% ../nbs/69_boosting.ipynb #cf55a9c4
 class GradientBoosting(TreeModel):
     """A sum of small trees, each fitted to what the earlier ones got wrong.
 

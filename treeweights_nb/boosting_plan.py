@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Plan', 'read_plan', 'read_rules', 'read_directions', 'hold_out']
 
-# %% ../nbs/68_boosting_plan.ipynb #04e4e970
+# %% ../nbs/68_boosting_plan.ipynb #6a1a6d98
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ from treeweights_nb.parameters import (
     count_columns,
 )
 
-# %% ../nbs/68_boosting_plan.ipynb #1a3f5626
+# %% ../nbs/68_boosting_plan.ipynb #8006da8a
 class Plan(NamedTuple):
     "The checked parameters of a boosted model that do not depend on its rows."
 
@@ -38,7 +38,7 @@ class Plan(NamedTuple):
     patience: int | None
     seed: int
 
-# %% ../nbs/68_boosting_plan.ipynb #c72a4644
+# %% ../nbs/68_boosting_plan.ipynb #6d0a6f36
 def read_plan(model: Any) -> Plan:
     "Check those parameters of `model`."
 
@@ -55,7 +55,7 @@ def read_plan(model: Any) -> Plan:
         seed=check_seed(model.random_state),
     )
 
-# %% ../nbs/68_boosting_plan.ipynb #48e8158a
+# %% ../nbs/68_boosting_plan.ipynb #bc46f2b2
 def read_rules(model: Any, loss: Loss, step: str, weight: Array, n_columns: int) -> Rules:
     "The rules for the trees of `model`, on rows with this `weight`."
     min_leaf = check_count("min_samples_leaf", model.min_samples_leaf, len(weight), rounding=math.ceil)
@@ -73,7 +73,7 @@ def read_rules(model: Any, loss: Loss, step: str, weight: Array, n_columns: int)
         max_step=float(loss.max_step),
     )
 
-# %% ../nbs/68_boosting_plan.ipynb #aefae68e
+# %% ../nbs/68_boosting_plan.ipynb #5e7df05e
 def read_directions(constraints: Any, schema: Schema, n_outputs: int) -> Array:
     "For each column 1, -1 or 0, from a `monotonic_cst` that is a sequence, or a dict by name or position."
     direction, d = np.zeros(schema.n_features, np.int64), schema.n_features
@@ -96,7 +96,7 @@ def read_directions(constraints: Any, schema: Schema, n_outputs: int) -> Array:
         raise ValueError("monotonic_cst needs a single raw prediction: regression, or two classes.")
     return direction
 
-# %% ../nbs/68_boosting_plan.ipynb #f81bacc5
+# %% ../nbs/68_boosting_plan.ipynb #ff0c39dc
 def hold_out(training: Training, fraction: Any, seed: int) -> Array:
     "A mask of random rows of positive weight, for validation. Each class gives its share, but never its last row."
     rows = np.random.default_rng([seed, 1]).permutation(np.flatnonzero(training.weight))

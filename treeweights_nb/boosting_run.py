@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_validation', 'Validation', 'boost']
 
-# %% ../nbs/68_boosting_run.ipynb #358069ca
+# %% ../nbs/68_boosting_run.ipynb #88164480
 import copy
 from typing import Any
 
@@ -31,7 +31,7 @@ from .parameters import check_count
 from .stages import Booster, Stage, by_row, join_stages, loss_targets
 from .threads import count_threads, progress_bar
 
-# %% ../nbs/68_boosting_run.ipynb #a74fc4e2
+# %% ../nbs/68_boosting_run.ipynb #6a002dfa
 def read_validation(
     training: Training, class_weight: Any, X: Any, y: Any, sample_weight: Any
 ) -> tuple | None:
@@ -55,7 +55,7 @@ def read_validation(
     codes = np.array([number[label] for label in labels.tolist()])[codes]
     return points, codes.astype(float), class_weights(class_weight, training.classes, codes, weight)
 
-# %% ../nbs/68_boosting_run.ipynb #79395810
+# %% ../nbs/68_boosting_run.ipynb #5df1a89f
 class Validation:
     "Follows the loss of rows that the trees never see."
 
@@ -77,7 +77,7 @@ class Validation:
         if self.losses[-1] < best - 1e-7 * abs(best):
             self.best_stage = len(self.losses) - 1
 
-# %% ../nbs/68_boosting_run.ipynb #9da3b93f
+# %% ../nbs/68_boosting_run.ipynb #3a8af5d9
 def _team_size(n_threads: int, n: int, d: int) -> int:
     "Threads that wait by spinning need a core each, and enough work."
     return max(min(n_threads, count_threads(-1), n * d // _CELLS_PER_THREAD, max(n // 1000, d // 8)), 1)
@@ -85,7 +85,7 @@ def _team_size(n_threads: int, n: int, d: int) -> int:
 
 _CELLS_PER_THREAD = 5000
 
-# %% ../nbs/68_boosting_run.ipynb #0a8983a3
+# %% ../nbs/68_boosting_run.ipynb #ad6e4e4b
 def _run_stages(booster: Booster, plan: Plan, validation: Validation | None, verbose: Any) -> int:
     "Add stages until the plan says stop, and return how many of them to keep."
     n_outputs = len(booster.shared.raw)
@@ -102,7 +102,7 @@ def _run_stages(booster: Booster, plan: Plan, validation: Validation | None, ver
         raise ValueError("Boosting diverged. Lower the learning_rate, or use step='line_search'.")
     return validation.best_stage if validation and plan.patience else plan.n_stages
 
-# %% ../nbs/68_boosting_run.ipynb #639abd93
+# %% ../nbs/68_boosting_run.ipynb #992750ae
 def _starting_point(model: Any, training: Training, y: Array, weight: Array) -> tuple[Loss, Array]:
     "The model's loss, ready for these responses, and its best constant."
     loss = copy.deepcopy(choose_loss(model.loss, training.n_classes, model.quantile)).prepared(y, weight)
@@ -115,7 +115,7 @@ def _starting_point(model: Any, training: Training, y: Array, weight: Array) -> 
         )
     return loss, np.atleast_1d(loss.best_shift(targets, zeros, weight)).astype(float)
 
-# %% ../nbs/68_boosting_run.ipynb #21c3ba5f
+# %% ../nbs/68_boosting_run.ipynb #73662b1e
 def _new_booster(
     model: Any, plan: Plan, schema: Any, rows: tuple, loss: Loss, start: Array, n_threads: int
 ) -> Booster:
@@ -128,7 +128,7 @@ def _new_booster(
     sample_size = check_count("subsample", plan.subsample, len(y))
     return Booster(descent, grower, loss, plan.step, plan.learning_rate, sample_size, plan.seed)
 
-# %% ../nbs/68_boosting_run.ipynb #c6ad1f83
+# %% ../nbs/68_boosting_run.ipynb #4aead9c4
 def boost(
     model: Any, plan: Plan, task: str, training: Training, given: tuple | None, n_threads: int
 ) -> BoostedFit:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GROUP', 'SLOT', 'find_edges', 'find_bins', 'Binned', 'bin_columns']
 
-# %% ../../nbs/63_bins.ipynb #88ba3b6e
+# %% ../../nbs/63_bins.ipynb #2e0e9d60
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from .lanes import LANES
 from .layout import midpoint
 from ..threads import in_parallel, slices
 
-# %% ../../nbs/63_bins.ipynb #95a19c53
+# %% ../../nbs/63_bins.ipynb #60bfb60f
 @kernel
 def _cut_sorted(columns: Array, edges: Array, n_edges: Array) -> None:
     "Fill each row of `edges` from a sorted row of `columns`, with at most as many bins as it has room for."
@@ -37,18 +37,18 @@ def _cut_sorted(columns: Array, edges: Array, n_edges: Array) -> None:
                 n_gaps -= 1
         edges[j, count], n_edges[j] = np.inf, count + 1
 
-# %% ../../nbs/63_bins.ipynb #709a8808
+# %% ../../nbs/63_bins.ipynb #eba7c648
 _COMMON = 8
 NARROW = 256  # a column with at most this many bins, that of the missing values included, takes one byte
 
-# %% ../../nbs/63_bins.ipynb #deb1029d
+# %% ../../nbs/63_bins.ipynb #926c733c
 def _common_levels(codes: Array, min_leaf: int) -> Array:
     "The codes that get a bin of their own, followed by infinity."
     counts = np.bincount(codes[codes == codes].astype(np.intp))
     fewest = 1 if np.count_nonzero(counts) < NARROW else min(max(min_leaf, 2), _COMMON)
     return np.append(np.flatnonzero(counts >= fewest), np.inf)
 
-# %% ../../nbs/63_bins.ipynb #7ae2b85f
+# %% ../../nbs/63_bins.ipynb #1654ac9a
 def find_edges(
     X: Array, n_levels: Array, max_bins: int, min_leaf: int = 1, n_threads: int = 1
 ) -> list[Array]:
@@ -72,7 +72,7 @@ def find_edges(
 
 _SAMPLE = 100_000
 
-# %% ../../nbs/63_bins.ipynb #ffea1556
+# %% ../../nbs/63_bins.ipynb #3cac818b
 @helper
 def find_bins(X: Array, column: int, edges: Array, is_category: bool, bins: Array) -> None:
     "Set `bins[i]` to the bin of `X[i, column]`: 0 if it is missing, and otherwise 1 + the edges below it."
@@ -89,11 +89,11 @@ def find_bins(X: Array, column: int, edges: Array, is_category: bool, bins: Arra
         known = edges[unsigned(bins[i])] == x if is_category else x == x
         bins[i] = (bins[i] + 1) * known
 
-# %% ../../nbs/63_bins.ipynb #ec5a6fc4
+# %% ../../nbs/63_bins.ipynb #e387529e
 GROUP = np.dtype([(name, np.int64) for name in ("start", "height", "stride", "n_lanes", "wide_row")])
 SLOT = np.dtype([(name, np.int64) for name in ("column", "first_edge", "n_edges", "is_category")])
 
-# %% ../../nbs/63_bins.ipynb #9ba96abf
+# %% ../../nbs/63_bins.ipynb #19caec38
 class Binned(NamedTuple):
     "A training matrix as bins. Lane l of group g is slot `g * LANES + l`."
 
@@ -102,11 +102,11 @@ class Binned(NamedTuple):
     edges: Array
     narrow: Array  # (slots, n) uint8
     wide: Array  # (wide columns, n) uint32
-    packed: Array  # `narrow` again: a row's lanes of a group start at row * row_step + group * group_step
+    packed: Array  # `narrow` again, as int64: a row's bytes for a group are at row * row_step + group * group_step
     row_step: int
     group_step: int
 
-# %% ../../nbs/63_bins.ipynb #c49801b2
+# %% ../../nbs/63_bins.ipynb #81b70f69
 def _arrange(edges: list[Array], n_levels: Array) -> tuple[Array, Array]:
     "The groups and slots for columns with these edges."
     n_edges = np.array([len(column) for column in edges])
@@ -127,7 +127,7 @@ def _arrange(edges: list[Array], n_levels: Array) -> tuple[Array, Array]:
     groups["start"][1:] = (-(-groups["height"] * groups["stride"] // LANES) * LANES).cumsum()[:-1]
     return groups, slots
 
-# %% ../../nbs/63_bins.ipynb #7ee0e63e
+# %% ../../nbs/63_bins.ipynb #06b57c1d
 @kernel
 def _write_bins(X: Array, data: Binned, first: int, stop: int, bins: Array) -> None:
     for begin in range(first, stop, len(bins)):
@@ -138,25 +138,25 @@ def _write_bins(X: Array, data: Binned, first: int, stop: int, bins: Array) -> N
                 continue
             edges = data.edges[slot.first_edge : slot.first_edge + slot.n_edges]
             find_bins(rows, slot.column, edges, slot.is_category != 0, bins)
-            at = begin * data.row_step + place // LANES * data.group_step + place % LANES
-            for i in range(len(rows)):
-                if wide_row >= 0:
+            if wide_row >= 0:
+                for i in range(len(rows)):
                     data.wide[wide_row, unsigned(begin + i)] = bins[i]
-                else:
-                    data.narrow[place, unsigned(begin + i)] = data.packed[
-                        unsigned(at + i * data.row_step)
-                    ] = bins[i]
+                continue
+            narrow, words = data.narrow[place, begin:], data.packed[place // LANES * data.group_step :]
+            for i in range(len(rows)):
+                narrow[i] = bins[i]
+                words[unsigned((begin + i) * data.row_step)] |= np.int64(bins[i]) << 8 * (place % LANES)
 
-# %% ../../nbs/63_bins.ipynb #d7a6eb3a
+# %% ../../nbs/63_bins.ipynb #841e36ce
 def bin_columns(X: Array, n_levels: Array, max_bins: int, min_leaf: int = 1, n_threads: int = 1) -> Binned:
     "Bin the C-ordered float64 matrix `X`, whose categorical columns hold codes below `n_levels`."
     edges, n = find_edges(X, n_levels, max_bins, min_leaf, n_threads), len(X)
     groups, slots = _arrange(edges, n_levels)
     n_wide = np.count_nonzero(groups["wide_row"] >= 0)
-    width = (len(groups) - int(n_wide)) * LANES
-    steps = (width, LANES) if width <= _ROW_BYTES else (LANES, n * LANES)
+    width = len(groups) - int(n_wide)
+    steps = (width, 1) if width <= _ROW_GROUPS else (1, n)
     narrow, wide = np.empty((X.shape[1] - n_wide, n), np.uint8), np.empty((n_wide, n), np.uint32)
-    data = Binned(groups, slots, np.concatenate(edges), narrow, wide, np.zeros(n * width, np.uint8), *steps)
+    data = Binned(groups, slots, np.concatenate(edges), narrow, wide, np.zeros(n * width, np.int64), *steps)
     in_parallel(
         lambda rows: _write_bins(X, data, rows.start, rows.stop, np.empty(128, np.int32)),
         slices(n, max(2**18 // X.shape[1], 128)),
@@ -165,4 +165,4 @@ def bin_columns(X: Array, n_levels: Array, max_bins: int, min_leaf: int = 1, n_t
     return data
 
 
-_ROW_BYTES = 64  # the histograms of this many columns can be filled together without leaving the cache
+_ROW_GROUPS = 8  # the histograms of this many groups can be filled together without leaving the cache

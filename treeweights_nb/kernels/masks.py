@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Masks', 'build_masks', 'sum_by_masks']
 
-# %% ../../nbs/66_masks.ipynb #8d46de29
+# %% ../../nbs/66_masks.ipynb #f2edd429
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from .lanes import LANES, aligned_zeros, load, spread, store
 from .layout import FLAG_BITS, IS_SET, Trees, goes_right
 from ..threads import in_parallel, slices
 
-# %% ../../nbs/66_masks.ipynb #f7320fdd
+# %% ../../nbs/66_masks.ipynb #d0d19e70
 class Masks(NamedTuple):
     "Trees as tables. A block is the trees of one output whose masks fill one cache line."
 
@@ -32,7 +32,7 @@ class Masks(NamedTuple):
     table: Array  # int64: for each use and bin, the leaves of each tree that the bin leaves possible
     values: Array  # (blocks, trees in a block * bits): the leaves' values, from left to right
 
-# %% ../../nbs/66_masks.ipynb #077b34fc
+# %% ../../nbs/66_masks.ipynb #4bf1c69c
 @kernel
 def _number_leaves(nodes: Array, first: Array, count: Array) -> None:
     "Set the number of leaves under each node, and the place of the first in its tree. `first` comes zeroed."
@@ -44,7 +44,7 @@ def _number_leaves(nodes: Array, first: Array, count: Array) -> None:
         if left > node:
             first[left], first[left + 1] = first[node], first[node] + count[left]
 
-# %% ../../nbs/66_masks.ipynb #e3ed245c
+# %% ../../nbs/66_masks.ipynb #811a60a8
 @kernel
 def _strike_out(nodes: Array, sets: Array, splits: Array, edges: Array, table: Array) -> None:
     "A row of `splits` is a node, its column's edges, its word in the line of bin 0, and the bits of its left leaves."
@@ -62,7 +62,7 @@ def _strike_out(nodes: Array, sets: Array, splits: Array, edges: Array, table: A
                     left * goes_right(x, node.threshold, node.question, sets)
                 )
 
-# %% ../../nbs/66_masks.ipynb #02aeff0e
+# %% ../../nbs/66_masks.ipynb #49b41175
 def _edges_asked(trees: Trees, splits: Array, n_levels: Array) -> tuple[Array, Array, Array]:
     "The `columns` and `edges` of `Masks`, and the row of `columns` for each of the nodes `splits`."
     asked, row = np.unique(trees.nodes["question"][splits] >> FLAG_BITS, return_inverse=True)
@@ -74,7 +74,7 @@ def _edges_asked(trees: Trees, splits: Array, n_levels: Array) -> tuple[Array, A
     ends = np.cumsum([0, *map(len, edges)])
     return np.column_stack([asked, ends[:-1], ends[1:], n_levels[asked] > 0]), np.concatenate(edges), row
 
-# %% ../../nbs/66_masks.ipynb #8af91341
+# %% ../../nbs/66_masks.ipynb #d79b9eeb
 def build_masks(trees: Trees, n_outputs: int, n_levels: Array) -> Masks | None:
     "The tables of boosted `trees`, or None if walking them is better: when they are large, or ask about too much."
     sizes, splits = np.diff(trees.roots), np.flatnonzero(~trees.is_leaf)
@@ -109,7 +109,7 @@ def build_masks(trees: Trees, n_outputs: int, n_levels: Array) -> Masks | None:
 _LINES_PER_WALK = 12  # walking down one tree takes about as long as reading this many lines
 _TABLE_BYTES = 2**26
 
-# %% ../../nbs/66_masks.ipynb #1708d3ae
+# %% ../../nbs/66_masks.ipynb #f62f922e
 @intrinsic
 def _lowest_bit(typing: Any, word: Any) -> tuple:
     "The position of the lowest bit of a non-zero `word`."
@@ -117,7 +117,7 @@ def _lowest_bit(typing: Any, word: Any) -> tuple:
         args[0], ir.IntType(1)(1)
     )
 
-# %% ../../nbs/66_masks.ipynb #369686dd
+# %% ../../nbs/66_masks.ipynb #b8a0b8d3
 @inline
 def _add_exits(words: Array, at: int, values: Array, paired: bool, total: float) -> float:
     "Add the value of each tree's leftmost possible leaf to `total`."
@@ -128,7 +128,7 @@ def _add_exits(words: Array, at: int, values: Array, paired: bool, total: float)
             total += values[unsigned(64 * lane + 32) + _lowest_bit(word >> 32)]
     return total
 
-# %% ../../nbs/66_masks.ipynb #bded7d77
+# %% ../../nbs/66_masks.ipynb #93d2ecbb
 @kernel
 def _add_blocks(
     columns: Array, edges: Array, blocks: Array, uses: Array, table: Array, values: Array, baseline: Array,
@@ -159,7 +159,7 @@ def _add_blocks(
 
 _RUN = 64
 
-# %% ../../nbs/66_masks.ipynb #fe8a762f
+# %% ../../nbs/66_masks.ipynb #a2001303
 def sum_by_masks(masks: Masks, baseline: Array, X: Array, n_threads: int = 1) -> Array:
     "The `(points, outputs)` raw predictions for the rows of the C-ordered float64 matrix `X`."
     totals = np.empty((len(X), len(baseline)))
