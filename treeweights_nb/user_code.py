@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['numeric_attributes', 'as_record', 'checked', 'captured', 'find_method', 'explain_failure']
 
-# %% ../nbs/94_user_code.ipynb #47406041
+# %% ../nbs/94_user_code.ipynb #7a528790
 import inspect
 import linecache
 import numbers
@@ -20,7 +20,7 @@ from numba.extending import intrinsic, register_jitable
 
 from .jit import OPTIONS, Array
 
-# %% ../nbs/94_user_code.ipynb #13400f57
+# %% ../nbs/94_user_code.ipynb #54ecc2c3
 def numeric_attributes(thing: Any, **more: float) -> Array:
     "One record in an array: the public numbers and numeric sequences of `thing` and its class, and `more`."
     fields = {name: np.asarray(value) for name, value in more.items()}
@@ -33,7 +33,7 @@ def numeric_attributes(thing: Any, **more: float) -> Array:
     record = np.dtype([(name, value.dtype, value.shape) for name, value in fields.items()], align=True)
     return np.array([tuple(fields.values())], record)
 
-# %% ../nbs/94_user_code.ipynb #b2a842ed
+# %% ../nbs/94_user_code.ipynb #a9088463
 @intrinsic
 def as_record(typing: Any, raw: Any, record: Any) -> tuple:
     "In compiled code, the bytes of the array `raw` as one record of the dtype `record`."
@@ -44,13 +44,13 @@ def as_record(typing: Any, raw: Any, record: Any) -> tuple:
 
     return record.dtype(raw, record), generate
 
-# %% ../nbs/94_user_code.ipynb #8993bd1e
+# %% ../nbs/94_user_code.ipynb #8a6bef3c
 def checked(method: Callable) -> Any:
     "A copy of `method` that compiled code can call, with bounds checks. Numba has no memory of the copy."
     copy = FunctionType(method.__code__, method.__globals__, None, method.__defaults__, method.__closure__)
     return register_jitable(forceinline=True, boundscheck=True, **OPTIONS)(copy)
 
-# %% ../nbs/94_user_code.ipynb #59577d5c
+# %% ../nbs/94_user_code.ipynb #4e94e043
 def captured(method: Callable) -> tuple:
     "A hashable record of the globals and enclosed variables that `method` reads."
     found = inspect.getclosurevars(method)
@@ -59,7 +59,7 @@ def captured(method: Callable) -> tuple:
         for name, value in (dict(found.globals) | dict(found.nonlocals)).items()
     )
 
-# %% ../nbs/94_user_code.ipynb #1e6bb887
+# %% ../nbs/94_user_code.ipynb #c773f8d6
 def find_method(thing: Any, base: type, name: str, required: bool = True) -> Callable:
     "The function behind the method `name` of `thing`. It must take the arguments that it does in `base`."
     method, model = inspect.getattr_static(type(thing), name), getattr(base, name)
@@ -71,20 +71,20 @@ def find_method(thing: Any, base: type, name: str, required: bool = True) -> Cal
         raise TypeError(f"{type(thing).__name__}.{name} must be a plain, undecorated method: `{heading}`.")
     return method
 
-# %% ../nbs/94_user_code.ipynb #92c02ea9
+# %% ../nbs/94_user_code.ipynb #b6677139
 _CAUSES = {
     r"NRT|Only accept returning of array": "It creates an array; write that step as a loop",
     r"Untyped global name '(\w+)'.*'function'": "It calls the plain Python function `{}`, which needs @numba.njit",
     r"name '(\w+)' is not defined": "The name `{}` is not defined",
     r"(?:Field|attribute) '(\w+)'.*[Rr]ecord": "`self` has no numeric attribute `{}`, and offers no methods",
-    r"No conversion from (?:none|Optional|array)|\((?:\w+, )?(?:none|Optional)": "It must return a number on every path",
+    r"No conversion from (?:none|Optional|array)|\((?:\w+, )?(?:none|Optional)": "It must return a number",
     r"setitem\(array\(float64, 1d, C\), \w+, array": "It must return one number, not an array",
     r"getitem\(float64": "It indexes a number; `total` is an array only if `joint = True`",
     r">>> (.*)": "Numba has no {}",
     r"((?:Unknown attribute|Untyped global|Cannot unify|Can't unify|No conversion).*)": "{}",
 }
 
-# %% ../nbs/94_user_code.ipynb #3ec0d569
+# %% ../nbs/94_user_code.ipynb #6c3a78a6
 def explain_failure(method: Callable, error: Exception) -> str:
     "A short account of why Numba could not compile `method`."
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
