@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['mean_loss', 'BoostedFit']
 
-# %% ../nbs/68_boosted_fit.ipynb #b75c8de4
+# %% ../nbs/68_boosted_fit.ipynb #3b16f9e8
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -24,7 +24,7 @@ from .matrices import require_memory
 from .stages import by_row, loss_targets
 from .threads import slices
 
-# %% ../nbs/68_boosted_fit.ipynb #cc276b6e
+# %% ../nbs/68_boosted_fit.ipynb #41c0baa8
 @kernel
 def _softmax(raw: Array, shares: Array, flat: Array) -> None:
     "If `raw` is a column short, the first class has the raw prediction 0. `flat` is `shares`."
@@ -45,12 +45,12 @@ def _softmax(raw: Array, shares: Array, flat: Array) -> None:
         for k in range(n_classes):
             shares[i, k] /= total
 
-# %% ../nbs/68_boosted_fit.ipynb #98ab34eb
+# %% ../nbs/68_boosted_fit.ipynb #e71337e6
 def mean_loss(loss: Loss, y: Array, raw: Array, weight: Array) -> float:
     "The weighted mean loss of `(outputs, n)` raw predictions."
     return float((evaluate(loss, "value", y, by_row(raw)) * weight).sum() / weight.sum())
 
-# %% ../nbs/68_boosted_fit.ipynb #79c1425c
+# %% ../nbs/68_boosted_fit.ipynb #5854ff95
 @dataclass(frozen=True)
 class BoostedFit(Fit):
     """The fitted state of a boosted model.
