@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fit_of_model', 'fit_of_forest', 'adds_up_leaves', 'require_means']
 
-# %% ../../nbs/71b_subjects.ipynb #5d43f5e5
+# %% ../../nbs/71b_subjects.ipynb #edf35c7e
 from typing import Any
 
 from ..base import TreeModel
@@ -13,7 +13,7 @@ from ..boosted_fit import BoostedFit
 from ..forest_fit import ForestFit
 from ..random_forest import RandomForest
 
-# %% ../../nbs/71b_subjects.ipynb #5acc8d88
+# %% ../../nbs/71b_subjects.ipynb #874883ba
 def fit_of_model(model: Any, call: str) -> Any:
     "The fitted state of `model`, which `call` needs to be one of this library's."
     if not isinstance(model, TreeModel):
@@ -24,7 +24,7 @@ def fit_of_model(model: Any, call: str) -> Any:
 def _name_of(thing: Any) -> str:
     return f"{type(thing).__name__} from {type(thing).__module__.partition('.')[0]}"
 
-# %% ../../nbs/71b_subjects.ipynb #e59b20c6
+# %% ../../nbs/71b_subjects.ipynb #d06ccbc6
 def fit_of_forest(forest: Any, call: str) -> ForestFit:
     "The fitted state of `forest`, which `call` needs to be a `RandomForest`."
     if not isinstance(forest, RandomForest):
@@ -33,12 +33,12 @@ def fit_of_forest(forest: Any, call: str) -> ForestFit:
         )
     return forest.fit_
 
-# %% ../../nbs/71b_subjects.ipynb #2be68da4
+# %% ../../nbs/71b_subjects.ipynb #9ce45831
 def adds_up_leaves(fit: Any) -> bool:
     "Whether the raw prediction is a sum of the values stored in the leaves."
     return isinstance(fit, BoostedFit) or fit.estimate == "mean"
 
-# %% ../../nbs/71b_subjects.ipynb #b197cd89
+# %% ../../nbs/71b_subjects.ipynb #f139e872
 def require_means(fit: Any, call: str, remedy: str) -> None:
     "Raise unless `adds_up_leaves`."
     if not adds_up_leaves(fit):
