@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NOT_HONEST', 'AveragedFit', 'impurity_importances', 'AveragingModel']
 
-# %% ../nbs/42_averaging.ipynb #6b4b1ec0
+# %% ../nbs/42_averaging.ipynb #7bd20246
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,10 +25,10 @@ from .kernels.traverse import find_leaves
 from .parameters import check_option
 from .weights import LeafMatrix, weight_matrix
 
-# %% ../nbs/42_averaging.ipynb #f5576267
+# %% ../nbs/42_averaging.ipynb #de468837
 NOT_HONEST = "Standard errors need a forest with sampling='honest_tree' or 'honest_forest'."
 
-# %% ../nbs/42_averaging.ipynb #ca587db2
+# %% ../nbs/42_averaging.ipynb #e9958d91
 @dataclass(frozen=True)
 class AveragedFit(Fit):
     "The fitted state of a tree or a forest."
@@ -37,9 +37,6 @@ class AveragedFit(Fit):
     # What `predict` makes of the weights: "mean", "median", "polynomial" or "effect".
     estimate: str = field(default="mean", kw_only=True)
     memo: dict = field(default_factory=dict, init=False, repr=False, compare=False)  # can be made again
-
-    def __getstate__(self) -> dict:
-        return vars(self) | {"memo": {}}
 
     def weights(self, X: Array, scale: bool, n_threads: int) -> LeafMatrix:
         return weight_matrix(self.trees, self.row_weight, X, scale, n_threads)
@@ -117,7 +114,7 @@ class AveragedFit(Fit):
         )
         return X[first], back
 
-# %% ../nbs/42_averaging.ipynb #7934f085
+# %% ../nbs/42_averaging.ipynb #b5cf9660
 def impurity_importances(trees: Trees, n_columns: int) -> Array:
     "Each column's mean share of a tree's gain. All zero if no split gained anything."
     total = np.zeros(n_columns)
@@ -127,7 +124,7 @@ def impurity_importances(trees: Trees, n_columns: int) -> Array:
         total += gains / (gains.sum() or 1)
     return total / (total.sum() or 1)
 
-# %% ../nbs/42_averaging.ipynb #0ba2bb70
+# %% ../nbs/42_averaging.ipynb #3646552e
 class AveragingModel(WeightedMethods, TreeModel):
     "The methods that trees and forests share."
 
@@ -215,7 +212,7 @@ class AveragingModel(WeightedMethods, TreeModel):
         tags.target_tags.multi_output = not self._classifies()
         return tags
 
-# %% ../nbs/42_averaging.ipynb #6dc3b6ee
+# %% ../nbs/42_averaging.ipynb #0e1e00c2
 def _check_request(fit: AveragedFit, quantile: Any, order: Any, return_std: Any) -> None:
     "Refuse the options of `predict` that do not go together, or do not suit this model."
     asked = (

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CausalForest']
 
-# %% ../nbs/58_causal.ipynb #d0cdbf8f
+# %% ../nbs/58_causal.ipynb #64bab1cd
 from dataclasses import fields, replace
 from numbers import Real
 from typing import Any, Self
@@ -18,7 +18,7 @@ from .averaging import impurity_importances
 from .base import Training, TreeModel, read_training
 from .estimates.centring import expected_values
 from .estimates.effects import CausalFit, moments
-from .forest_fit import grow_forest
+from .forest_growth import grow_forest
 from .inputs.targets import check_same_rows, read_response
 from .jit import Array
 from .parameters import check_integer, check_option, check_seed, store_parameters
@@ -27,7 +27,7 @@ from .sampling import HONEST
 from .splitting.effect import EffectDifference
 from .tree_settings import read_limits
 
-# %% ../nbs/58_causal.ipynb #ae786c88
+# %% ../nbs/58_causal.ipynb #eb37570d
 class CausalForest(TreeModel):
     """The effect of a binary or continuous treatment, as it varies with the features.
 
@@ -189,7 +189,7 @@ class CausalForest(TreeModel):
         tags.estimator_type = tags.regressor_tags = None
         return tags
 
-# %% ../nbs/58_causal.ipynb #6cc3cc4a
+# %% ../nbs/58_causal.ipynb #1f99966d
 def _centre(training: Training, treatment: Any, propensity: Any, expected_y: Any, expect: Any) -> dict:
     "The fields that `CausalFit` adds. `expect(target, stream)` estimates what the caller has not given."
     n, counted = len(training.X), training.weight > 0
@@ -213,7 +213,7 @@ def _centre(training: Training, treatment: Any, propensity: Any, expected_y: Any
     variance = (e - values[0]) * (values[1] - e) if len(values) == 2 else expect((t - e) ** 2, 3)
     return {"treatment": t, "expected_y": m, "expected_treatment": e, "treatment_variance": variance}
 
-# %% ../nbs/58_causal.ipynb #f2b39abe
+# %% ../nbs/58_causal.ipynb #34474539
 def _one_column(values: Any, n: int, name: str) -> Array:
     column = read_response(values, n, name).reshape(n, -1)
     if column.shape[1] != 1:

@@ -5,17 +5,18 @@
 # %% auto #0
 __all__ = ['Criterion', 'SquaredError', 'count_classes', 'ClassCriterion', 'Gini', 'log2', 'Entropy']
 
-# %% ../nbs/10_criteria.ipynb #6d8d5824
+# %% ../nbs/10_criteria.ipynb #d9ebb7ca
 import numpy as np
 
 from .jit import Array, inline, unsigned
 
-# %% ../nbs/10_criteria.ipynb #3cb5204a
+# %% ../nbs/10_criteria.ipynb #9b23edc7
 class Criterion:
     """What a split should improve. Subclass it and write `score`.
 
     `describe`, `score` and `score_prefixes` are compiled by Numba. In them, `self` offers the criterion's
-    numeric attributes and nothing else, and they may loop and index but not create arrays.
+    numeric attributes and nothing else, and they may loop, index and call `numba.njit` functions,
+    but not create arrays.
 
     Attributes
     ----------
@@ -76,7 +77,7 @@ class Criterion:
             f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
         )
 
-# %% ../nbs/10_criteria.ipynb #e52d11b5
+# %% ../nbs/10_criteria.ipynb #4353d801
 class SquaredError(Criterion):
     "The reduction in the weighted sum of squares, added over outputs."
 
@@ -95,7 +96,7 @@ class SquaredError(Criterion):
     def score(self, total: float, weight: float) -> float:
         return total * (total / weight)
 
-# %% ../nbs/10_criteria.ipynb #e8251dbe
+# %% ../nbs/10_criteria.ipynb #1f2bdd88
 @inline
 def count_classes(y: Array, weight: Array, amounts: Array) -> int:
     "Give each class in the node a row of `amounts`, holding the weights of its members; return their number."
@@ -114,7 +115,7 @@ def count_classes(y: Array, weight: Array, amounts: Array) -> int:
         amounts[unsigned(place[unsigned(y[i, 0])]), i] = weight[i]
     return n_classes
 
-# %% ../nbs/10_criteria.ipynb #3021398a
+# %% ../nbs/10_criteria.ipynb #d58a5753
 class ClassCriterion(Criterion):
     "A criterion for classes. Each total is the weight of one class; subclasses write `score`."
 
@@ -126,7 +127,7 @@ class ClassCriterion(Criterion):
     def describe(self, y: Array, weight: Array, amounts: Array) -> int:
         return count_classes(y, weight, amounts)
 
-# %% ../nbs/10_criteria.ipynb #23df0ff6
+# %% ../nbs/10_criteria.ipynb #5e9693b5
 class Gini(ClassCriterion):
     "The reduction in Gini impurity."
 
@@ -145,7 +146,7 @@ class Gini(ClassCriterion):
             amounts[0, i] = amounts[0, i] * (second * scale) - amounts[1, i] * (first * scale)
         return 1
 
-# %% ../nbs/10_criteria.ipynb #246c135d
+# %% ../nbs/10_criteria.ipynb #8e5b6795
 @inline
 def log2(x: float) -> float:
     "The binary logarithm of a positive, normal float, in a form that vectorises."
@@ -163,7 +164,7 @@ def log2(x: float) -> float:
 _BITS_OF_ROOT_HALF = int(np.sqrt(0.5).view(np.int64))
 _TWO_OVER_LN2 = 2 / np.log(2)
 
-# %% ../nbs/10_criteria.ipynb #8362bb86
+# %% ../nbs/10_criteria.ipynb #e0067cc8
 class Entropy(ClassCriterion):
     "The reduction in entropy, in bits."
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Planter', 'refill', 'new_planter', 'plant_all']
 
-# %% ../nbs/41_planting.ipynb #88efae48
+# %% ../nbs/41_planting.ipynb #8e4acb9a
 import threading
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,7 +28,7 @@ from .sampling import Sample, Sampler
 from .threads import in_parallel, progress_bar
 from .tree_settings import read_limits
 
-# %% ../nbs/41_planting.ipynb #0a96dd61
+# %% ../nbs/41_planting.ipynb #02a7750f
 @dataclass
 class Planter:
     "Makes the trees of one fit."
@@ -90,7 +90,7 @@ class Planter:
     def __getstate__(self) -> dict:
         return vars(self) | {"_growers": {}}
 
-# %% ../nbs/41_planting.ipynb #f291e743
+# %% ../nbs/41_planting.ipynb #dc6838ed
 def refill(
     tree: Trees, training: Training, row_weight: Array, rows: Array, repeats: Array | None = None
 ) -> Trees:
@@ -99,7 +99,7 @@ def refill(
     tree, leaves = prune_empty(tree, find_leaves(tree, X)[0])
     return fill_leaves(tree, rows, leaves, repeats, row_weight, training.y, training.n_classes)
 
-# %% ../nbs/41_planting.ipynb #7bc251c9
+# %% ../nbs/41_planting.ipynb #adb25870
 def new_planter(
     model: Any,
     training: Training,
@@ -128,11 +128,9 @@ def new_planter(
         training, sampler, criterion, limits, ccp_alpha, n_columns or d, fills_all, data, responses
     )
 
-# %% ../nbs/41_planting.ipynb #50e24bf8
-def plant_all(
-    planter: Planter, numbers: range, n_threads: int, verbose: Any
-) -> tuple[list[Trees], list[Array]]:
-    "The trees with these `numbers`, as one ensemble in a list, and the bits of the rows that each used."
+# %% ../nbs/41_planting.ipynb #f8780676
+def plant_all(planter: Planter, numbers: range, n_threads: int, verbose: Any) -> tuple[Trees, Array]:
+    "The trees with these `numbers`, and a row of packed bits for the training rows that each used."
     stack = Stack(len(numbers))
     with progress_bar(len(numbers), verbose) as bar:
 
@@ -146,4 +144,4 @@ def plant_all(
         else:
             planted = map_remotely(Planter.plant, planter, numbers, n_threads)
             used = [keep(number, *result) for result, number in zip(planted, numbers)]
-    return [stack.trees()] if numbers else [], used
+    return stack.trees(), np.vstack(used)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RandomForest']
 
-# %% ../nbs/45_random_forest.ipynb #dbb25325
+# %% ../nbs/45_random_forest.ipynb #6fe28758
 from typing import Any, Self
 
 import numpy as np
@@ -15,13 +15,13 @@ from sklearn.utils.metaestimators import available_if
 from .averaging import AveragingModel
 from .decision_tree import DecisionTree
 from .estimates.methods import has_numeric_response
-from .forest_fit import grow_forest
+from .forest_growth import grow_forest
 from .jit import Array
 from .kernels.traverse import find_leaves, point_batches
 from .parameters import check_number, check_option, store_parameters
 from .tree_settings import choose_criterion
 
-# %% ../nbs/45_random_forest.ipynb #882364ad
+# %% ../nbs/45_random_forest.ipynb #d7862765
 class RandomForest(AveragingModel):
     """An average of trees that differ in their rows and columns.
 

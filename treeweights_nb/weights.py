@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LeafMatrix', 'weight_matrix', 'out_of_bag_leaves', 'out_of_bag_matrix', 'effective_sizes']
 
-# %% ../nbs/33_weights.ipynb #f7ec092d
+# %% ../nbs/33_weights.ipynb #39a1b600
 import operator
 import threading
 from collections.abc import Callable
@@ -24,7 +24,7 @@ from .kernels.traverse import NO_LEAF, find_leaves, point_batches
 from .matrices import LazyMatrix
 from .threads import in_parallel, slices, stop_if_cancelled
 
-# %% ../nbs/33_weights.ipynb #32911fca
+# %% ../nbs/33_weights.ipynb #aebdcfee
 @dataclass(frozen=True)
 class LeafMatrix(LazyMatrix):
     "The product of the leaves that queries reach and the rows that fill them."
@@ -55,7 +55,7 @@ class LeafMatrix(LazyMatrix):
                 first += done
             return results
 
-        return [result for results in self._each_piece(blocks, rows) for result in results]
+        return [result for results in self.each_piece(blocks, rows) for result in results]
 
     def fill(self, out: Array) -> None:
         def write(q: Queries, offset: int, piece: slice) -> None:
@@ -70,7 +70,7 @@ class LeafMatrix(LazyMatrix):
                     self.filling, q, first, out[offset + first : offset + piece.stop], spans, shares
                 )
 
-        self._each_piece(write)
+        self.each_piece(write)
 
     def products(self) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
         q = self.queries(slice(0, self.shape[0]))
@@ -91,7 +91,8 @@ class LeafMatrix(LazyMatrix):
             self, filling=self.filling._replace(members=members, row_weight=weight), queries=queries
         )
 
-    def _each_piece(self, work: Callable, rows: slice | None = None) -> list:
+    def each_piece(self, work: Callable, rows: slice | None = None) -> list:
+        "`work(a batch of queries, the batch's first row, a piece of the batch)` for all pieces, on threads."
         first, stop, _ = (rows or slice(None)).indices(self.shape[0])
         results, n_trees = [], len(self.filling.roots) - 1
         size = max(min(2**17 // n_trees, 2**25 // self.shape[1] + 256), 1)
@@ -121,7 +122,7 @@ class LeafMatrix(LazyMatrix):
         groups = slices(len(q.leaves), -(-len(q.leaves) // n_groups))
         return reduce(operator.iadd, in_parallel(add_trees, groups, self.n_threads))
 
-# %% ../nbs/33_weights.ipynb #8040d5d6
+# %% ../nbs/33_weights.ipynb #49898bd9
 def weight_matrix(
     trees: Trees, row_weight: Array, X: Array, scale: bool = True, n_threads: int = 1
 ) -> LeafMatrix:
@@ -141,7 +142,7 @@ def weight_matrix(
     filling = Filling(trees.roots, trees.start, trees.members, uneven, trees.weight if scale else np.empty(0))
     return LeafMatrix(filling, queries, (len(X), len(row_weight)), n_threads)
 
-# %% ../nbs/33_weights.ipynb #fb63ac0a
+# %% ../nbs/33_weights.ipynb #24819924
 def out_of_bag_leaves(trees: Trees, X: Array, in_sample: Array, rows: slice, n_threads: int = 1) -> Array:
     "The leaves of the training `rows`, with `NO_LEAF` in each tree whose packed bits `in_sample` hold the row."
     leaves, skip = find_leaves(trees, X[rows], n_threads), rows.start % 8
@@ -151,7 +152,7 @@ def out_of_bag_leaves(trees: Trees, X: Array, in_sample: Array, rows: slice, n_t
     leaves |= held.view(np.int8) * np.int8(NO_LEAF)  # NO_LEAF has every bit set
     return leaves
 
-# %% ../nbs/33_weights.ipynb #3fbbfcc0
+# %% ../nbs/33_weights.ipynb #15369b7b
 def out_of_bag_matrix(
     weights: LeafMatrix, leaves_of: Callable[[slice], Array], fills_all: bool
 ) -> LeafMatrix:
@@ -167,7 +168,7 @@ def out_of_bag_matrix(
 
     return replace(weights, queries=queries)
 
-# %% ../nbs/33_weights.ipynb #85ae5a7e
+# %% ../nbs/33_weights.ipynb #c4aeba26
 def effective_sizes(weights: LazyMatrix) -> Array:
     "One over the sum of squares, for each row of `weights`."
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['renumber', 'weighted_quantiles', 'weighted_cdf', 'quantile_errors', 'read_numbers']
 
-# %% ../../nbs/52_distributions.ipynb #a4985fc2
+# %% ../../nbs/52_distributions.ipynb #fb582be1
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +13,13 @@ from scipy.sparse import csr_array
 
 from .standard_errors import errors_from_pulls
 from ..jit import Array, inline, kernel, unsigned
-from ..kernels.accumulate import Filling, Queries, _counts_for, _look_up
+from ..kernels.accumulate import Filling, Queries, counts_for, look_up
 from ..kernels.layout import Trees
 from ..matrices import require_memory
 from ..threads import stop_if_cancelled
 from ..weights import LeafMatrix, weight_matrix
 
-# %% ../../nbs/52_distributions.ipynb #616215c7
+# %% ../../nbs/52_distributions.ipynb #4fa5d791
 def renumber(trees: Trees, row_weight: Array, y: Array) -> tuple[Trees, Array, Array]:
     "The same three, with the training rows numbered in ascending order of `y`."
     order, place = np.argsort(y, kind="stable"), np.empty(len(y), np.int32)
@@ -28,7 +28,7 @@ def renumber(trees: Trees, row_weight: Array, y: Array) -> tuple[Trees, Array, A
     start = trees.start - first if first else trees.start
     return trees._replace(start=start, members=place[trees.members[first:stop]]), row_weight[order], y[order]
 
-# %% ../../nbs/52_distributions.ipynb #e968bace
+# %% ../../nbs/52_distributions.ipynb #d878c2f7
 class _Totals(NamedTuple):
     "One thread's memory. Between queries, `opened` and `rows` are zero."
 
@@ -40,7 +40,7 @@ class _Totals(NamedTuple):
     rows: Array
     wanted: Array  # the bucket of each target
 
-# %% ../../nbs/52_distributions.ipynb #479a4fa5
+# %% ../../nbs/52_distributions.ipynb #5d8af623
 @inline
 def _total_buckets(r: Filling, own_row: int, t: _Totals) -> None:
     buckets, shift, total = t.buckets, t.shift & 31, 0.0
@@ -51,11 +51,11 @@ def _total_buckets(r: Filling, own_row: int, t: _Totals) -> None:
         for at in range(unsigned(t.spans[m, 0]), unsigned(t.spans[m, 1])):
             row = r.members[at]
             if row != own_row:
-                buckets[unsigned(row >> shift)] += share * _counts_for(r, row)
+                buckets[unsigned(row >> shift)] += share * counts_for(r, row)
     for b in range(len(buckets)):
         buckets[b], total = total, total + buckets[b]
 
-# %% ../../nbs/52_distributions.ipynb #63aa2f70
+# %% ../../nbs/52_distributions.ipynb #94d77c21
 @inline
 def _total_rows(r: Filling, own_row: int, t: _Totals) -> None:
     "In the opened buckets, set `t.rows` to running totals that end where the next bucket starts."
@@ -63,7 +63,7 @@ def _total_rows(r: Filling, own_row: int, t: _Totals) -> None:
         for at in range(t.spans[m, 0], t.spans[m, 1]):
             row = r.members[unsigned(at)]
             if t.opened[unsigned(row >> t.shift)] and row != own_row:
-                t.rows[unsigned(row)] += t.shares[m] * _counts_for(r, row)
+                t.rows[unsigned(row)] += t.shares[m] * counts_for(r, row)
     for b in t.wanted:
         if t.opened[b] == 1:
             rows, total, t.opened[b] = t.rows[b << t.shift : (b + 1) << t.shift], 0.0, 2
@@ -73,7 +73,7 @@ def _total_rows(r: Filling, own_row: int, t: _Totals) -> None:
             for i in range(len(rows)):
                 rows[i] = through if rows[i] == total else min(below + rows[i], through)
 
-# %% ../../nbs/52_distributions.ipynb #15a5703f
+# %% ../../nbs/52_distributions.ipynb #6194ca86
 @inline
 def _first_to_reach(totals: Array, low: int, length: int, target: float) -> int:
     "A binary search of `totals[low : low + length]`, without branches."
@@ -83,13 +83,13 @@ def _first_to_reach(totals: Array, low: int, length: int, target: float) -> int:
         length -= half
     return low
 
-# %% ../../nbs/52_distributions.ipynb #93f32df8
+# %% ../../nbs/52_distributions.ipynb #f8f83e28
 @kernel
 def _search(r: Filling, q: Queries, first: int, targets: Array, inverse: bool, t: _Totals, out: Array) -> int:
     "The rows at the levels `targets` if `inverse`, else the levels at these rows. Returns how many queries are done."
     work, width = 0, 1 << t.shift
     for i in range(len(out)):
-        work += _look_up(r, q, first + i, t.spans, t.shares) + len(t.buckets)
+        work += look_up(r, q, first + i, t.spans, t.shares) + len(t.buckets)
         _total_buckets(r, q.own_row[first + i], t)
         asked, found, whole = targets[min(i, len(targets) - 1)], out[i], t.buckets[-1]
         for j in range(len(asked)):
@@ -114,7 +114,7 @@ def _search(r: Filling, q: Queries, first: int, targets: Array, inverse: bool, t
             return i + 1
     return len(out)
 
-# %% ../../nbs/52_distributions.ipynb #1bf1a356
+# %% ../../nbs/52_distributions.ipynb #67ead0db
 def _search_all(weights: LeafMatrix, targets: Array, inverse: bool) -> Array:
     (m, n), k, n_trees = weights.shape, targets.shape[-1], len(weights.filling.roots) - 1
     require_memory(24.0 * m * k, f"A result of shape {(m, k)}", "Ask for fewer rows at a time.")
@@ -133,10 +133,10 @@ def _search_all(weights: LeafMatrix, targets: Array, inverse: bool) -> Array:
             asked = targets[rows] if targets.ndim == 2 else targets[None]
             first += _search(weights.filling, q, first, asked, inverse, totals, out[rows])
 
-    weights._each_piece(search)
+    weights.each_piece(search)
     return out
 
-# %% ../../nbs/52_distributions.ipynb #9b8f69d6
+# %% ../../nbs/52_distributions.ipynb #1c0fa8c3
 def weighted_quantiles(weights: LeafMatrix, values: Array, levels: Array) -> Array:
     """The `(m, k)` quantiles of `values` under each row of `weights`, taking the columns in their order.
 
@@ -145,13 +145,13 @@ def weighted_quantiles(weights: LeafMatrix, values: Array, levels: Array) -> Arr
     rows = _search_all(weights, levels, True).astype(np.int64)
     return np.where(rows < 0, np.nan, values[rows])
 
-# %% ../../nbs/52_distributions.ipynb #9dd04b47
+# %% ../../nbs/52_distributions.ipynb #3ad9cc6f
 def weighted_cdf(weights: LeafMatrix, values: Array, limits: Array) -> Array:
     "The `(m, k)` weight of the ascending `values` that are at most each of the k `limits`."
     counts = np.searchsorted(values, limits, side="right")
     return _search_all(weights, np.maximum(counts - 1.0, 0), False) * (counts > 0)
 
-# %% ../../nbs/52_distributions.ipynb #069e6e60
+# %% ../../nbs/52_distributions.ipynb #609949a9
 def quantile_errors(
     trees: Trees, row_weight: Array, values: Array, X: Array, level: float, n_threads: int
 ) -> Array:
@@ -167,7 +167,7 @@ def quantile_errors(
     rise, run = np.diff(weighted_quantiles(weights, values, around))[:, 0], np.diff(around)[:, 0]
     return error * rise / np.maximum(run, 1e-12)
 
-# %% ../../nbs/52_distributions.ipynb #3a88200e
+# %% ../../nbs/52_distributions.ipynb #8596cc5a
 def read_numbers(name: str, given: Any, low: float = -np.inf, high: float = np.inf) -> Array:
     "A number or a flat list of numbers from `low` to `high`, as an array of 0 or 1 dimensions."
     numbers = np.asarray(given)

@@ -6,7 +6,7 @@
 __all__ = ['NODE', 'MISSING_RIGHT', 'IS_SET', 'FLAG_BITS', 'SET_SLACK', 'write_set', 'in_set', 'goes_right', 'midpoint', 'Trees',
            'unfilled_tree', 'Stack', 'concatenate']
 
-# %% ../../nbs/20_layout.ipynb #8595bd39
+# %% ../../nbs/20_layout.ipynb #6488d50b
 import threading
 from typing import NamedTuple
 
@@ -14,11 +14,11 @@ import numpy as np
 
 from ..jit import Array, helper, inline, unsigned
 
-# %% ../../nbs/20_layout.ipynb #5728c3ba
+# %% ../../nbs/20_layout.ipynb #d3c28a07
 NODE = np.dtype([("threshold", np.float64), ("jump", np.uint32), ("question", np.uint32)])
 MISSING_RIGHT, IS_SET, FLAG_BITS = 1, 2, 2
 
-# %% ../../nbs/20_layout.ipynb #b32d508c
+# %% ../../nbs/20_layout.ipynb #1392f9e2
 @helper
 def write_set(sets: Array, at: int, codes: Array, n_codes: int) -> int:
     "Store the ascending `codes[:n_codes]` at `sets[at]`, in at most `n_codes + SET_SLACK` words; return the end."
@@ -38,7 +38,7 @@ def write_set(sets: Array, at: int, codes: Array, n_codes: int) -> int:
 
 SET_SLACK = 9
 
-# %% ../../nbs/20_layout.ipynb #de7ee76a
+# %% ../../nbs/20_layout.ipynb #d3a22078
 @inline
 def in_set(sets: Array, at: int, code: int) -> bool:
     "Whether the set at `sets[at]` holds `code`."
@@ -53,7 +53,7 @@ def in_set(sets: Array, at: int, code: int) -> bool:
         length -= half
     return sets[unsigned(low)] == code
 
-# %% ../../nbs/20_layout.ipynb #c1049e96
+# %% ../../nbs/20_layout.ipynb #facef88d
 @inline
 def goes_right(x: float, threshold: float, question: int, sets: Array) -> bool:
     "The answer of a node to the value `x` of its column."
@@ -62,14 +62,14 @@ def goes_right(x: float, threshold: float, question: int, sets: Array) -> bool:
         return in_set(sets, np.int64(threshold), np.int64(x)) != missing_right  # type: ignore[arg-type]
     return (x > threshold) | ((x != x) & missing_right)
 
-# %% ../../nbs/20_layout.ipynb #d66b15ea
+# %% ../../nbs/20_layout.ipynb #12cc9e96
 @inline
 def midpoint(below: float, above: float) -> float:
     "A threshold with `below <= threshold < above`."
     middle = below / 2 + above / 2
     return middle if below <= middle < above else below
 
-# %% ../../nbs/20_layout.ipynb #2f244866
+# %% ../../nbs/20_layout.ipynb #c89d9d04
 class Trees(NamedTuple):
     "Trees laid end to end. A leaf's id is its position counted from its own root."
 
@@ -116,7 +116,7 @@ class Trees(NamedTuple):
             level, depth = np.concatenate([left, left + 1]), depth + 1
         return depth
 
-# %% ../../nbs/20_layout.ipynb #bf8dc927
+# %% ../../nbs/20_layout.ipynb #cca079a2
 def unfilled_tree(nodes: Array, gain: Array, sets: Array) -> Trees:
     "One tree, made of copies of these arrays, with nobody in its leaves yet."
     nodes, nothing = nodes.view(np.uint8).copy().view(NODE), np.empty(0)
@@ -124,7 +124,7 @@ def unfilled_tree(nodes: Array, gain: Array, sets: Array) -> Trees:
         np.array([0, len(nodes)]), nodes, sets.copy(), gain.copy(), nothing, nothing, nothing, nothing
     )
 
-# %% ../../nbs/20_layout.ipynb #11f103e9
+# %% ../../nbs/20_layout.ipynb #b9dffebc
 class Stack:
     "Lays `n_parts` ensembles end to end. They may arrive from any thread, in any order."
 
@@ -170,11 +170,10 @@ class Stack:
                 self.arrays[name][:begin] = array[:begin]
         return self.arrays[name][begin:end]
 
-# %% ../../nbs/20_layout.ipynb #8d11529b
-def concatenate(parts: list[Trees], n_threads: int = 1) -> Trees:
+# %% ../../nbs/20_layout.ipynb #06a40755
+def concatenate(parts: list[Trees]) -> Trees:
     "`parts` laid end to end."
-    if len(parts) == 1:
-        return parts[0]
+
     stack = Stack(len(parts))
     for number, part in enumerate(parts):
         stack.put(number, part)
