@@ -12,14 +12,13 @@ from pathlib import Path
 
 from benchmarks import harness, workloads
 
-SUITES = ("forests", "weights", "boosting", "estimators", "explain", "first_call")
+SUITES = ("forests", "weights", "boosting", "estimators", "explain", "tables", "first_call")
 PACKAGES = "numpy numba scikit-learn scikit-learn-intelex ydf lightgbm xgboost-cpu forestgeom adaXT quantile-forest econml shap"
-BOARD = Path(__file__).with_name("board.json")
 
 
 def save(suite, results):
     """Replace one suite's results in the file that the benchmarks page reads."""
-    board = json.loads(BOARD.read_text()) if BOARD.exists() else {"suites": {}}
+    board = json.loads(harness.BOARD.read_text()) if harness.BOARD.exists() else {"suites": {}}
     cpu = next(
         line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")
     )
@@ -29,7 +28,7 @@ def save(suite, results):
     board["versions"] = {name: metadata.version(name) for name in PACKAGES.split()}
     board["suites"][suite] = {"seed": workloads.SEED, "results": [asdict(result) for result in results]}
     rounded = json.loads(json.dumps(board), parse_float=lambda text: float(f"{float(text):.4g}"))
-    BOARD.write_text(json.dumps(rounded, indent=1) + "\n")
+    harness.BOARD.write_text(json.dumps(rounded, indent=1) + "\n")
 
 
 def summarise(results):
@@ -46,7 +45,7 @@ def main():
     )
     parser.add_argument("--quick", action="store_true", help="fewer and smaller workloads")
     parser.add_argument("--seed", type=int, default=0, help="draw the synthetic data and the splits afresh")
-    parser.add_argument("--save", action="store_true", help=f"write the results to {BOARD.name}")
+    parser.add_argument("--save", action="store_true", help=f"write the results to {harness.BOARD.name}")
     options = parser.parse_args()
     workloads.SEED = options.seed
     warnings.simplefilter("ignore")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 THREADS = 2
 OURS = "treeweights"
+BOARD = Path(__file__).with_name("board.json")
 ROUNDS = 3
 LONG_RUN = 3.0  # seconds; noise matters little to a run this long, so it is not repeated
 

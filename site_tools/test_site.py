@@ -30,7 +30,9 @@ class QuietHandler(http.server.SimpleHTTPRequestHandler):
 
 @pytest.fixture(scope="module")
 def origin():
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(QuietHandler, directory=SITE)) as server:
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(QuietHandler, directory=SITE)
+    ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/"
         server.shutdown()
@@ -51,7 +53,10 @@ def page(context, origin):
     tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
     tab.on("pageerror", lambda error: faults.append(str(error)))
     tab.on("response", lambda response: response.status >= 400 and faults.append(response.url))
-    tab.route(lambda url: not url.startswith(origin), lambda route: (faults.append(route.request.url), route.abort()))
+    tab.route(
+        lambda url: not url.startswith(origin),
+        lambda route: (faults.append(route.request.url), route.abort()),
+    )
     yield tab
     tab.close()
     assert faults == []
@@ -72,7 +77,10 @@ def test_page(page, origin, name):
     assert page.locator(".sidebar-link.active").count() == 1
     assert not re.findall(r"\$\$|\$[^$\s]*[_^\\][^$]*\$|\\[a-zA-Z]{2,}|\\[(\[]", page.evaluate(PROSE))
     assert page.locator("merror, .cell-output-error, .cell-output-stderr").count() == 0
-    assert page.evaluate("[...document.images].filter(image => !image.naturalWidth).map(image => image.src)") == []
+    assert (
+        page.evaluate("[...document.images].filter(image => !image.naturalWidth).map(image => image.src)")
+        == []
+    )
     for link in set(page.evaluate("[...document.querySelectorAll('a[href]')].map(link => link.href)")):
         assert link.startswith(origin), "a link to another site cannot be checked"
         path, anchor = urldefrag(link.removeprefix(origin))
@@ -94,5 +102,5 @@ def test_search_finds_predict_weights(page, origin):
 @pytest.mark.parametrize("name", ["README.md", "CONTRIBUTING.md"])
 def test_generated_markdown_links_to_files_that_exist(name):
     text = (ROOT / name).read_text(encoding="utf-8")
-    for target in re.findall(r'\]\(([^)#]+)', text) + re.findall(r'src="([^"]+)"', text):
+    for target in re.findall(r"\]\(([^)#]+)", text) + re.findall(r'src="([^"]+)"', text):
         assert (ROOT / target).exists(), target

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['draw_weights', 'run_demo', 'main']
 
-# %% ../nbs/98_demo.ipynb #6a638532
+# %% ../nbs/98_demo.ipynb #dac007ff
 import argparse
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from sklearn.datasets import load_diabetes
 from .jit import Array
 from .random_forest import RandomForest
 
-# %% ../nbs/98_demo.ipynb #2ea497a4
+# %% ../nbs/98_demo.ipynb #c9a7630e
 def draw_weights(X: Array, y: Array, query: Array, weights: Array) -> Figure:
     "The patients behind a prediction, by body-mass index and triglycerides, and their responses."
     figure = Figure(figsize=(9, 3.6), layout="constrained")
@@ -38,7 +38,7 @@ def draw_weights(X: Array, y: Array, query: Array, weights: Array) -> Figure:
         axes.spines[["top", "right"]].set_visible(False)
     return figure
 
-# %% ../nbs/98_demo.ipynb #ee4a9a1e
+# %% ../nbs/98_demo.ipynb #e3daad05
 def run_demo() -> Figure:
     "Fit a forest, print its held-out score and the rows behind one prediction, and return the picture."
     patients: Any = load_diabetes(scaled=False)
@@ -49,9 +49,7 @@ def run_demo() -> Figure:
         patients.target[342:],
     )
     forest = RandomForest(n_estimators=500, min_samples_leaf=5, max_features=3, random_state=0).fit(X, y)
-    print(
-        f"A forest on {len(X)} diabetes patients. Held-out R2 on {len(X_test)} more: {forest.score(X_test, y_test):.2f}\n"
-    )
+    print(f"A forest on {len(X)} diabetes patients. Held-out R2: {forest.score(X_test, y_test):.2f}\n")
     query = X_test[forest.predict(X_test).argmax()]
     weights = forest.predict_weights(query)[0]
     print(
@@ -71,7 +69,7 @@ def run_demo() -> Figure:
     )
     return draw_weights(X, y, query, weights)
 
-# %% ../nbs/98_demo.ipynb #f8a34e3f
+# %% ../nbs/98_demo.ipynb #b50e3e18
 def main() -> None:
     "The command line."
     parser = argparse.ArgumentParser(prog="python -m treeweights_nb.demo", description=run_demo.__doc__)
@@ -82,6 +80,6 @@ def main() -> None:
     run_demo().savefig(path, dpi=120)
     print(f"\nSaved {path}")
 
-# %% ../nbs/98_demo.ipynb #3d6f47ff
+# %% ../nbs/98_demo.ipynb #084716e8
 if __name__ == "__main__" and __package__:  # a notebook is `__main__` too, but in no package
     main()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_NON_ZEROS', 'require_memory', 'check_dense', 'keep_largest', 'LazyMatrix']
 
-# %% ../nbs/32_matrices.ipynb #1542778c
+# %% ../nbs/32_matrices.ipynb #15968db7
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +19,7 @@ from .threads import join
 
 MAX_NON_ZEROS = 2**31 - 1
 
-# %% ../nbs/32_matrices.ipynb #037206f7
+# %% ../nbs/32_matrices.ipynb #d3bcb228
 def require_memory(n_bytes: float, what: str, remedy: str) -> None:
     "Raise MemoryError unless `n_bytes` are available."
     if n_bytes < 2**27:
@@ -32,13 +32,15 @@ def require_memory(n_bytes: float, what: str, remedy: str) -> None:
             f"{what} needs {n_bytes / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB are available. {remedy}"
         )
 
-# %% ../nbs/32_matrices.ipynb #07355e4c
+# %% ../nbs/32_matrices.ipynb #f02aa624
 def check_dense(*shape: int) -> None:
     "Raise MemoryError unless a dense result of this shape fits in memory."
-    remedy = "Pass sparse=True or top_k=..., use weight_operator or similarity_operator, or ask for fewer rows at a time."
+    remedy = (
+        "Pass sparse=True or top_k=..., use weight_operator or similarity_operator, or ask for fewer rows."
+    )
     require_memory(8 * np.prod(shape, dtype=float), f"A dense result of shape {shape}", remedy)
 
-# %% ../nbs/32_matrices.ipynb #c3f3fe0c
+# %% ../nbs/32_matrices.ipynb #4771760d
 @kernel
 def _mark_largest(indptr: Array, data: Array, heap: Array, keep: Array) -> None:
     k = len(heap)
@@ -68,7 +70,7 @@ def _mark_largest(indptr: Array, data: Array, heap: Array, keep: Array) -> None:
             n_tied -= abs(row[t]) == heap[0]
             marks[t] = (abs(row[t]) > heap[0]) | ((abs(row[t]) == heap[0]) & (n_tied >= 0))
 
-# %% ../nbs/32_matrices.ipynb #f188bb2c
+# %% ../nbs/32_matrices.ipynb #83297e87
 def keep_largest(block: csr_array, k: int) -> csr_array:
     "The `k` entries of largest magnitude in each row."
     k, keep = min(k, block.shape[1]), np.ones(len(block.data), bool)
@@ -77,7 +79,7 @@ def keep_largest(block: csr_array, k: int) -> csr_array:
     kept = np.flatnonzero(keep)
     return csr_array((block.data[kept], block.indices[kept], indptr), shape=block.shape)
 
-# %% ../nbs/32_matrices.ipynb #11b207a0
+# %% ../nbs/32_matrices.ipynb #5a17cb3b
 class LazyMatrix:
     "A matrix with a row for each query, computed on request."
 
@@ -134,7 +136,7 @@ class LazyMatrix:
         counts = [c for rows in probes for c in self.map_blocks(lambda block, _: np.diff(block.indptr), rows)]
         _check_non_zeros(m * np.minimum(np.concatenate(counts), most_in_row).mean(), copies=2)
 
-# %% ../nbs/32_matrices.ipynb #261cc398
+# %% ../nbs/32_matrices.ipynb #b9cb594a
 def _check_non_zeros(count: float, copies: int) -> None:
     what = f"A sparse result with about {count:,.0f} non-zeros"
     remedy = (

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['similarity_matrix', 'OutOfBagSimilarity', 'out_of_bag_similarity']
 
-# %% ../nbs/34_similarity.ipynb #2b2d3a55
+# %% ../nbs/34_similarity.ipynb #d7c298ad
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,10 +20,10 @@ from .matrices import LazyMatrix
 from .threads import in_parallel
 from .weights import LeafMatrix
 
-# %% ../nbs/34_similarity.ipynb #e3fa5337
+# %% ../nbs/34_similarity.ipynb #b71af1c7
 @kernel
 def _list_points(leaves: Array, number: Array, start: Array, members: Array) -> int:
-    "For one tree: number the leaves reached, list their points, and return the count. `number` and `start` come zeroed."
+    "For one tree, number the leaves reached and list their points; return the count. Outputs come zeroed."
     n_leaves = 1
     for leaf in leaves:
         if leaf != NO_LEAF:
@@ -40,7 +40,7 @@ def _list_points(leaves: Array, number: Array, start: Array, members: Array) -> 
             start[at] += 1
     return n_leaves
 
-# %% ../nbs/34_similarity.ipynb #20caf76e
+# %% ../nbs/34_similarity.ipynb #5cd0882d
 def _fill_with_points(leaves: Array, roots: Array, n_threads: int) -> tuple[Filling, Array]:
     "The filling by the points with these `(trees, points)` leaves, and the new number of each node."
     n_trees, n = leaves.shape
@@ -55,7 +55,7 @@ def _fill_with_points(leaves: Array, roots: Array, n_threads: int) -> tuple[Fill
     new_roots, start = np.cumsum([0, *map(len, starts)]), np.concatenate([*starts, [members.size]])
     return Filling(new_roots, start, members.ravel(), np.empty(0), np.empty(0)), number
 
-# %% ../nbs/34_similarity.ipynb #f2714e8c
+# %% ../nbs/34_similarity.ipynb #e9e27538
 def similarity_matrix(
     roots: Array, leaves_of: Callable[[slice], Array], n_queries: int, leaves: Array, n_threads: int = 1
 ) -> LeafMatrix:
@@ -70,7 +70,7 @@ def similarity_matrix(
 
     return LeafMatrix(filling, queries, (n_queries, leaves.shape[1]), n_threads)
 
-# %% ../nbs/34_similarity.ipynb #d4489d9e
+# %% ../nbs/34_similarity.ipynb #99f39fe9
 @dataclass(frozen=True)
 class OutOfBagSimilarity(LazyMatrix):
     "Meetings in out-of-bag leaves, divided by the trees in which both rows are out of bag."
@@ -91,7 +91,7 @@ class OutOfBagSimilarity(LazyMatrix):
 
         return self.meetings.map_blocks(divide, rows)
 
-# %% ../nbs/34_similarity.ipynb #03aac11e
+# %% ../nbs/34_similarity.ipynb #9c257bd6
 def out_of_bag_similarity(roots: Array, leaves: Array, n_threads: int = 1) -> OutOfBagSimilarity:
     "The similarity of the training rows, from their `(trees, rows)` out-of-bag `leaves`."
     n_trees, n = leaves.shape

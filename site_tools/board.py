@@ -1,0 +1,136 @@
+"""The saved benchmark results, as Markdown and a chart."""
+
+import json
+from collections import defaultdict
+from statistics import geometric_mean
+
+import matplotlib.pyplot as plt
+
+from benchmarks.harness import BOARD, OURS, Result
+
+SAVED = json.loads(BOARD.read_text())
+RACES = defaultdict(list)
+for suite in SAVED["suites"].values():
+    for fields in suite["results"]:
+        RACES[fields["work"]].append(Result(**fields))
+
+# The geometric mean that we aim for, and the least on any workload.
+AIMS = {
+    "forest fit v scikit-learn": (10, 4),
+    "forest fit v intelex": (2, 1),
+    "tree fit": (6, 2),
+    "forest predict v scikit-learn": (6, 3),
+    "forest predict v intelex, YDF": (2, 1),
+    "forest predict, one row": (2, 1),
+    "boosting fit": (2, 1.2),
+    "boosting predict": (3, 1.5),
+    "boosting, one row": (2, 1),
+    "sparse weights": (4, 2),
+    "sparse similarity": (4, 2),
+    "dense v adaXT": (100, None),
+    "dense v np.ones": (0.33, None),
+    "quantiles": (10, 5),
+    "causal forest fit": (5, 3),
+    "SHAP of a forest": (2, None),
+}
+HEADLINES = {
+    "forest fit v scikit-learn": "forest `fit`",
+    "forest predict v scikit-learn": "forest `predict`",
+    "boosting fit": "boosting `fit`",
+    "boosting predict": "boosting `predict`",
+    "sparse weights": "sparse weights",
+    "quantiles": "quantiles",
+    "causal forest fit": "causal forest `fit`",
+}
+
+
+def _table(header, rows):
+    return "\n".join("| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows)) + "\n"
+
+
+def _ratios(work):
+    return [race.ratio for race in RACES[work] if race.ratio]
+
+
+def _peers(work):
+    return ", ".join(dict.fromkeys(name for race in RACES[work] for name in race.seconds if name != OURS))
+
+
+def _times(ratio):
+    return f"{ratio:.{0 if ratio >= 20 else 1 if ratio >= 1 else 2}f}×"
+
+
+def _mean_and_worst(work):
+    return _times(geometric_mean(_ratios(work))), _times(min(_ratios(work)))
+
+
+def conditions():
+    versions = ", ".join(f"{name} {version}" for name, version in SAVED["versions"].items())
+    seeds = ", ".join(sorted({str(suite["seed"]) for suite in SAVED["suites"].values()}))
+    return f"**Conditions.** {SAVED['machine']}; seed {seeds}. {versions}."
+
+
+def headlines():
+    rows = ((name, _peers(work), *_mean_and_worst(work)) for work, name in HEADLINES.items())
+    return _table(["work", "against", "mean", "worst"], rows)
+
+
+def _verdict(work):
+    if work not in AIMS:
+        return ""
+    mean, floor = AIMS[work]
+    met = geometric_mean(_ratios(work)) >= mean and min(_ratios(work)) >= (floor or 0)
+    return f"{mean}×" + (f", {floor}×" if floor else "") + (": met" if met else ": **missed**")
+
+
+def summary():
+    works = [work for work in RACES if _ratios(work)]
+    rows = ((work, _peers(work), *_mean_and_worst(work), _verdict(work)) for work in works)
+    return _table(["work", "against", "mean", "worst", "aim"], rows)
+
+
+def first_calls():
+    pairs = zip(RACES["first call, empty cache"], RACES["first call, full cache"])
+    rows = ((cold.workload, f"{cold.seconds[OURS]:.1f}", f"{warm.seconds[OURS]:.2f}") for cold, warm in pairs)
+    return _table(["work", "empty compile cache", "afterwards"], rows)
+
+
+def _row(race):
+    shown = [OURS, *filter(None, [race.fastest_peer])]
+    milliseconds = (race.seconds[name] * 1e3 for name in shown)
+    return (
+        race.workload,
+        race.fastest_peer or "",
+        _times(race.ratio) if race.ratio else "",
+        " / ".join(f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in milliseconds),
+        " / ".join(f"{race.megabytes[name]:,.0f}" for name in shown),
+        " / ".join(f"{race.errors[name]:.3g}" for name in shown if name in race.errors),
+    )
+
+
+def every_race():
+    header = ["workload", "fastest peer", "ratio", "ms: ours / peer", "MB", "error"]
+    return "\n".join(
+        f"<details><summary>{work}</summary>\n\n{_table(header, map(_row, races))}\n</details>\n"
+        for work, races in RACES.items()
+        if not work.startswith("first call")
+    )
+
+
+def chart():
+    _, ax = plt.subplots(figsize=(7.5, 5), layout="constrained")
+    works = [work for work in AIMS if not work.startswith("dense")]
+    for line, work in enumerate(works):
+        ratios, labels = _ratios(work), ("a workload", "geometric mean", "aim") if line == 0 else (None,) * 3
+        ax.scatter(
+            ratios, [line] * len(ratios), s=14, color="#999999", alpha=0.6, linewidths=0, label=labels[0]
+        )
+        ax.plot(geometric_mean(ratios), line, "o", color="#0072B2", label=labels[1])
+        ax.plot(AIMS[work][0], line, "|", color="#D55E00", ms=14, mew=2, label=labels[2])
+    ax.axvline(1, color="black", lw=0.8)
+    ax.set(xscale="log", xlabel="times as fast as the fastest peer", ylim=(len(works) - 0.5, -0.5))
+    ax.set_xticks([1, 2, 5, 10, 20, 50], ["1", "2", "5", "10", "20", "50"])
+    ax.set_yticks(range(len(works)), works)
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
