@@ -78,6 +78,7 @@ def test_every_route_gives_identical_answers_and_compiles_nothing(name, path):
         twins = [reloaded(model, path), mapped(model, path.with_suffix(".joblib")), copy.deepcopy(model)]
         for twin in [*twins, *(pickle.loads(pickle.dumps(model, protocol)) for protocol in (2, 5))]:
             assert type(twin) is type(model) and twin.get_params() == model.get_params()
+            assert all(map(np.array_equal, twin.trees_, model.trees_))
             zoo.assert_same_answers(zoo.answers(twin, queries), expected)
     assert not compilations.buffer
     with pytest.raises(NotFittedError):
@@ -149,6 +150,15 @@ def test_a_tree_is_saved_without_its_forest(path):
     assert path.read_bytes() == expected and len(pickle.dumps(large[2])) == len(pickle.dumps(small[2]))
     for tree in large[0], large[-1]:
         zoo.assert_same_answers(zoo.answers(reloaded(tree, path), queries), zoo.answers(tree, queries))
+
+
+def test_one_tree_of_a_boosted_model_is_saved_alone(path):
+    tree = fitted("boosted classes").estimators_[-1, 1]
+    for twin in reloaded(tree, path), copy.deepcopy(tree):
+        assert_array_equal(twin.predict(X), tree.predict(X))
+        assert len(twin.trees_.sets) < len(tree.trees_.sets)
+        with pytest.raises(ValueError, match="no weights of its own"):
+            twin.predict_weights(X)
 
 
 days = pd.date_range("2024-10-26", periods=4, freq="12h")

@@ -118,6 +118,7 @@ _REFUSALS = (
     "for models that predict a mean",
     "not linear in y",
     "no influence",
+    "no weights of its own",
     "a sum of leaf values",
     "out of bag",
     "out-of-bag rows",

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['save', 'load']
 
-# %% ../nbs/85_storage.ipynb #49695faa
+# %% ../nbs/85_storage.ipynb #f2c6be55
 import os
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -25,29 +24,33 @@ from .saved.archive import narrowed, read_archive, write_archive
 from .saved.plain_values import from_plain, is_plain, to_plain
 from .saved.state import KINDS, NewerFormatError, check_format, from_state, to_state
 from .saved.validation import RULES, require
+from .threads import in_parallel
 
 _MODELS: dict[str, Any] = {
     "tree": DecisionTree,
     "forest": RandomForest,
     "causal": CausalForest,
     "boosted": GradientBoosting,
+    "stage": DecisionTree,
 }
 
-# %% ../nbs/85_storage.ipynb #3481a54b
-def _packed(arrays: dict[str, Array], rules: dict) -> Iterator[tuple[str, Array]]:
-    "The members that stand for `arrays`, made one at a time. Labels keep their type."
-    for name, array in arrays.items():
-        if name == "trees.nodes":
-            yield from ((f"trees.{part}", narrowed(array[part].copy())) for part in _NODE_PARTS)
-        elif name == "trees.start":
-            yield "trees.sizes", narrowed(np.diff(array))
-        else:
-            yield name, array if rules[name].dtype is None else narrowed(array)
+# %% ../nbs/85_storage.ipynb #2ef4f995
+def _packed(arrays: dict[str, Array], rules: dict, n_threads: int) -> list[tuple[str, Array]]:
+    "The members that stand for `arrays`. Labels keep their type."
+    members = dict(arrays)
+    nodes, start = members.pop("trees.nodes"), members.pop("trees.start")
+    members |= {f"trees.{part}": nodes[part] for part in _NODE_PARTS} | {"trees.sizes": np.diff(start)}
+
+    def pack(name: str) -> tuple[str, Array]:
+        are_labels = name in rules and rules[name].dtype is None
+        return name, members[name] if are_labels else narrowed(np.ascontiguousarray(members[name]))
+
+    return in_parallel(pack, list(members), n_threads if len(nodes) > 10**5 else 1)
 
 
 _NODE_PARTS = ("threshold", "jump", "question")
 
-# %% ../nbs/85_storage.ipynb #7d966238
+# %% ../nbs/85_storage.ipynb #36a72717
 def _unpacked(arrays: dict[str, Array]) -> dict[str, Array]:
     "The inverse of `_packed`, but for the types."
     sizes = arrays.pop("trees.sizes")
@@ -58,7 +61,7 @@ def _unpacked(arrays: dict[str, Array]) -> dict[str, Array]:
     np.copyto(start[1:], sizes, casting="safe")
     return arrays | {"trees.nodes": nodes, "trees.start": np.cumsum(start, out=start)}
 
-# %% ../nbs/85_storage.ipynb #08695128
+# %% ../nbs/85_storage.ipynb #fc8497a7
 class _Absent:
     "Stands for a user's criterion or loss that was not passed to `load`."
 
@@ -88,7 +91,7 @@ class _AbsentLoss(_Absent, Loss):
     of_residuals: Any = link
     value: Any = _Absent._object
 
-# %% ../nbs/85_storage.ipynb #69de7d01
+# %% ../nbs/85_storage.ipynb #56be998e
 def _encoded(name: str, value: Any) -> Any:
     if isinstance(value, _Absent):
         return {"own": value.name}
@@ -101,13 +104,13 @@ def _encoded(name: str, value: Any) -> Any:
             f"Cannot save {name}: {error}. Use text, numbers or dates, or store the model with pickle."
         ) from None
 
-# %% ../nbs/85_storage.ipynb #e0547193
+# %% ../nbs/85_storage.ipynb #e02afacd
 def _decoded(name: str, plain: Any) -> Any:
     if isinstance(plain, dict) and "own" in plain:
         return {"criterion": _AbsentCriterion, "loss": _AbsentLoss}[name](str(plain["own"]))
     return from_plain(plain)
 
-# %% ../nbs/85_storage.ipynb #29412731
+# %% ../nbs/85_storage.ipynb #804a9396
 def _supply(model: Any, role: str, code: Any) -> None:
     "Put the user's `code` in the place of its stand-ins."
     holders = [holder for holder in (model, model.fit_) if isinstance(getattr(holder, role, None), _Absent)]
@@ -129,7 +132,7 @@ def _supply(model: Any, role: str, code: Any) -> None:
             )
         model._fit = replace(fit, loss=loss)
 
-# %% ../nbs/85_storage.ipynb #28e2d1e0
+# %% ../nbs/85_storage.ipynb #baff8364
 def save(model: Any, path: str | os.PathLike) -> None:
     "Write the fitted `model` to `path`. The models' `save` method calls this."
     state = to_state(model.fit_)
@@ -145,9 +148,9 @@ def save(model: Any, path: str | os.PathLike) -> None:
         name: _encoded(name, value) for name, value in model.get_params(deep=False).items()
     }
     header["fields"] = {name: _encoded(name, value) for name, value in state.items() if name not in arrays}
-    write_archive(path, header, _packed(arrays, RULES[KINDS[header["kind"]]]))
+    write_archive(path, header, _packed(arrays, RULES[KINDS[header["kind"]]], model._threads))
 
-# %% ../nbs/85_storage.ipynb #adedf4d0
+# %% ../nbs/85_storage.ipynb #de423ca1
 def _read_model(file: Any) -> Any:
     header, arrays = read_archive(file)
     check_format(header["format"])
@@ -161,7 +164,7 @@ def _read_model(file: Any) -> Any:
     )
     return model
 
-# %% ../nbs/85_storage.ipynb #d942e7aa
+# %% ../nbs/85_storage.ipynb #d321771a
 def load(path: str | os.PathLike, criterion: Criterion | None = None, loss: Loss | None = None) -> Any:
     """The model that `save` wrote to `path`. No code from the file is run, and every index in it is checked.
 

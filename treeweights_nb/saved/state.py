@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORMAT', 'KINDS', 'field_names', 'detached', 'to_state', 'NewerFormatError', 'check_format', 'from_state']
 
-# %% ../../nbs/86_state.ipynb #5e5cd670
+# %% ../../nbs/86_state.ipynb #a41262b0
 from dataclasses import fields, replace
 from operator import attrgetter
 from typing import Any
@@ -15,27 +15,41 @@ import numpy as np
 from ..averaging import AveragedFit
 from ..base import Training
 from ..boosted_fit import BoostedFit
-from ..estimates.effects import CausalFit
+from ..boosting import _StageFit
+from ..estimates.effects import CausalFit, moments
 from ..forest_fit import ForestFit
 from ..inputs.tables import Schema
 from ..kernels.layout import IS_SET, Trees
+from ..kernels.leaves import _average
+from ..matrices import require_memory
 from .validation import RULES, check_fit, conform, require
 
 FORMAT = 1
-KINDS: dict[str, Any] = {"tree": AveragedFit, "forest": ForestFit, "causal": CausalFit, "boosted": BoostedFit}
+KINDS: dict[str, Any] = {
+    "tree": AveragedFit,
+    "forest": ForestFit,
+    "causal": CausalFit,
+    "boosted": BoostedFit,
+    "stage": _StageFit,
+}
 
-# %% ../../nbs/86_state.ipynb #99d468d6
+# %% ../../nbs/86_state.ipynb #aefc43cd
 def field_names(kind: type) -> list[str]:
     "The dotted names of everything that a fitted state of this `kind` is made from."
     parts = {"training": [field.name for field in fields(Training)], "trees": Trees._fields}
     own = [field.name for field in fields(kind) if field.init and field.name not in parts]
-    return own + [f"{part}.{name}" for part, names in parts.items() for name in names]
+    names = own + [f"{part}.{name}" for part, names in parts.items() for name in names]
+    return [name for name in names if not (_lists_members(kind) and name in ("trees.weight", "trees.value"))]
 
-# %% ../../nbs/86_state.ipynb #09145340
+
+def _lists_members(kind: type) -> bool:
+    return kind not in (BoostedFit, _StageFit)
+
+# %% ../../nbs/86_state.ipynb #5072fe41
 def detached(trees: Trees) -> Trees:
     "`trees` without the members and the sets of other trees."
     first, stop = trees.start[[0, -1]]
-    if stop - first == len(trees.members):
+    if trees.n_trees > 1 or stop - first == len(trees.members) > 0:
         return trees
     nodes = trees.nodes.copy()
     asks_set = nodes["question"] & IS_SET > 0
@@ -46,7 +60,18 @@ def detached(trees: Trees) -> Trees:
         nodes=nodes, sets=trees.sets[low:high], start=trees.start - first, members=trees.members[first:stop]
     )
 
-# %% ../../nbs/86_state.ipynb #5ca1a1ce
+# %% ../../nbs/86_state.ipynb #45180a23
+def _with_values(fit: AveragedFit) -> AveragedFit:
+    "The checked `fit`, with the weights and values of its nodes."
+    trees, n_classes = fit.trees, fit.training.n_classes
+    y = moments(*fit.residuals()) if isinstance(fit, CausalFit) else fit.training.y
+    shape = len(trees.nodes), n_classes or y.shape[1]
+    require_memory(8.0 * shape[0] * shape[1], "This model", "Load it on a larger machine.")
+    weight, value = np.zeros(shape[0]), np.zeros(shape)
+    _average(trees.nodes, trees.start, trees.members, fit.row_weight, y, n_classes > 0, weight, value)
+    return replace(fit, trees=trees._replace(weight=weight, value=value))
+
+# %% ../../nbs/86_state.ipynb #ee03f646
 def to_state(fit: Any) -> dict[str, Any]:
     "The named values of `fit`. Arrays are shared, not copied."
     kind = next(name for name, kind in KINDS.items() if type(fit) is kind)
@@ -54,11 +79,11 @@ def to_state(fit: Any) -> dict[str, Any]:
     values = {name: attrgetter(name)(fit) for name in field_names(type(fit))}
     return values | {"format": FORMAT, "kind": kind, "training.schema": fit.training.schema.to_json()}
 
-# %% ../../nbs/86_state.ipynb #9ea26e33
+# %% ../../nbs/86_state.ipynb #078cd33d
 class NewerFormatError(ValueError):
     "A model was stored in a format that this release does not know."
 
-# %% ../../nbs/86_state.ipynb #bab6892c
+# %% ../../nbs/86_state.ipynb #272ef6a3
 def check_format(number: Any) -> None:
     "Raise unless this release reads the format with this `number`."
     require(type(number) is int and number > 0, "it has no format number")
@@ -68,7 +93,7 @@ def check_format(number: Any) -> None:
             f"format {FORMAT}. Upgrade treeweights_nb."
         )
 
-# %% ../../nbs/86_state.ipynb #90286fc2
+# %% ../../nbs/86_state.ipynb #737177c2
 def from_state(state: dict[str, Any]) -> Any:
     "The inverse of `to_state`. Raises ValueError for a state that kernels could not safely use."
     values = dict(state)
@@ -77,10 +102,14 @@ def from_state(state: dict[str, Any]) -> Any:
     if kind is None:
         raise ValueError(f"its kind must be one of {list(KINDS)}.")
     values["training.schema"] = Schema.from_json(values.get("training.schema", {}))
-    parts: dict[str, dict] = {"": {}, "training": {}, "trees": {}}
+    parts: dict[str, dict] = {
+        "": {},
+        "training": {},
+        "trees": {"weight": np.empty(0), "value": np.empty((0, 0))},
+    }
     for name, value in conform(values, RULES[kind]).items():
         part, _, field = name.rpartition(".")
         parts[part][field] = value
     fit = kind(training=Training(**parts["training"]), trees=Trees(**parts["trees"]), **parts[""])
     check_fit(fit)
-    return fit
+    return _with_values(fit) if _lists_members(kind) else fit

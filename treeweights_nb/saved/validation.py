@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RULES', 'Axes', 'require', 'conform', 'check_fit']
 
-# %% ../../nbs/86_validation.ipynb #ded1f1e6
+# %% ../../nbs/86_validation.ipynb #dc3e75dc
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from ..averaging import AveragedFit
 from ..base import Training
 from ..boosted_fit import BoostedFit
+from ..boosting import _StageFit
 from ..estimates.effects import CausalFit
 from ..forest_fit import ForestFit
 from ..inputs.frames import MAX_ROWS
@@ -22,14 +23,14 @@ from ..kernels.layout import FLAG_BITS, IS_SET, NODE, Trees
 from ..losses import Loss
 from ..sampling import SCHEMES
 
-# %% ../../nbs/86_validation.ipynb #e1246039
+# %% ../../nbs/86_validation.ipynb #85150193
 class Axes(NamedTuple):
     "The rule for an array. Without a `dtype` it holds the user's labels, and may be None."
 
     dtype: Any
     names: str
 
-# %% ../../nbs/86_validation.ipynb #56d37417
+# %% ../../nbs/86_validation.ipynb #3eb021c5
 _SHARED: dict[str, Any] = {
     "training.schema": Schema,
     "training.X": Axes(np.float64, "rows columns"),
@@ -42,11 +43,10 @@ _SHARED: dict[str, Any] = {
     "trees.nodes": Axes(NODE, "nodes"),
     "trees.sets": Axes(np.int32, "words"),
     "trees.gain": Axes(np.float64, "nodes"),
-    "trees.weight": Axes(np.float64, "nodes"),
-    "trees.value": Axes(np.float64, "nodes values"),
     "trees.start": Axes(np.int64, "nodes+1"),
     "trees.members": Axes(np.int32, "members"),
 }
+_VALUES = {"trees.weight": Axes(np.float64, "nodes"), "trees.value": Axes(np.float64, "nodes values")}
 _TREE = _SHARED | {
     "task": ["Regression", "Classification", "Quantile", "Gradient"],
     "row_weight": Axes(np.float64, "rows"),
@@ -67,36 +67,42 @@ _CAUSAL = _FOREST | {
     "expected_treatment": Axes(np.float64, "rows"),
     "treatment_variance": Axes(np.float64, "rows"),
 }
-_BOOSTED = _SHARED | {
-    "task": ["Regression", "Classification"],
-    "loss": Loss,
-    "link": ["identity", "log", "logit", "softmax"],
-    "step": ["constant", "line_search", "newton"],
-    "baseline": Axes(np.float64, "outputs"),
-    "step_sizes": Axes(np.float64, "trees"),
-    "is_fitted": Axes(np.uint8, "bytes"),
-    "in_sample": Axes(np.uint8, "sampled_stages fitted_bytes"),
-    "by_gradient": Axes(np.float64, "nodes"),
-    "by_hessian": Axes(np.float64, "nodes"),
-    "anchors": Axes(np.int32, "nodes"),
-    "validation_loss": Axes(np.float64, "tried_stages"),
-    "has_linear_weights": bool,
-    "has_influence": bool,
-}
+_STAGE = _TREE | _VALUES | {"task": ["Regression"], "estimate": ["mean"]}
+_BOOSTED = (
+    _SHARED
+    | _VALUES
+    | {
+        "task": ["Regression", "Classification"],
+        "loss": Loss,
+        "link": ["identity", "log", "logit", "softmax"],
+        "step": ["constant", "line_search", "newton"],
+        "baseline": Axes(np.float64, "outputs"),
+        "step_sizes": Axes(np.float64, "trees"),
+        "is_fitted": Axes(np.uint8, "bytes"),
+        "in_sample": Axes(np.uint8, "sampled_stages fitted_bytes"),
+        "by_gradient": Axes(np.float64, "nodes"),
+        "by_hessian": Axes(np.float64, "nodes"),
+        "anchors": Axes(np.int32, "nodes"),
+        "validation_loss": Axes(np.float64, "tried_stages"),
+        "has_linear_weights": bool,
+        "has_influence": bool,
+    }
+)
 RULES: dict[type, dict[str, Any]] = {
     AveragedFit: _TREE,
     ForestFit: _FOREST,
     CausalFit: _CAUSAL,
     BoostedFit: _BOOSTED,
+    _StageFit: _STAGE,
 }
 
-# %% ../../nbs/86_validation.ipynb #7de18a25
+# %% ../../nbs/86_validation.ipynb #263b37de
 def require(condition: Any, fault: str) -> None:
     "Raise ValueError, saying `fault`, unless all of `condition` holds."
     if not np.all(condition):
         raise ValueError(f"{fault}.")
 
-# %% ../../nbs/86_validation.ipynb #028a07b1
+# %% ../../nbs/86_validation.ipynb #d4a19f4a
 def _conform_array(name: str, array: Any, rule: Axes, lengths: dict[str, int]) -> Array:
     axes = rule.names.split()
     require(isinstance(array, np.ndarray) and array.ndim == len(axes), f"{name} must have the axes {axes}")
@@ -111,7 +117,7 @@ def _conform_array(name: str, array: Any, rule: Axes, lengths: dict[str, int]) -
     )
     return np.require(array, rule.dtype, ["C", "A", "W", "E"])
 
-# %% ../../nbs/86_validation.ipynb #55e76f48
+# %% ../../nbs/86_validation.ipynb #a5fa4f2b
 def conform(values: dict[str, Any], rules: dict[str, Any]) -> dict[str, Any]:
     "`values`, checked against their `rules`, with arrays as the kernels take them."
     require(
@@ -128,12 +134,12 @@ def conform(values: dict[str, Any], rules: dict[str, Any]) -> dict[str, Any]:
             conformed[name] = _conform_array(name, value, rule, lengths)
     return conformed
 
-# %% ../../nbs/86_validation.ipynb #a89ac583
+# %% ../../nbs/86_validation.ipynb #c28f0d86
 def _are_codes(values: Array, count: int) -> bool:
     "Whether each value is one of 0 to `count - 1`, or NaN."
     return not ((values < 0) | (values >= count) | (np.floor(values) < values)).any()
 
-# %% ../../nbs/86_validation.ipynb #22cc0bad
+# %% ../../nbs/86_validation.ipynb #e8cac2b7
 def _check_training(training: Training, task: str) -> None:
     X, y, weight, n_levels = training.X, training.y, training.weight, training.schema.n_levels
     require(0 < len(X) <= MAX_ROWS and X.shape[1] == len(n_levels), "training.X does not match the schema")
@@ -152,7 +158,7 @@ def _check_training(training: Training, task: str) -> None:
             is_one_column and _are_codes(y, training.n_classes), "training.y holds a number that has no class"
         )
 
-# %% ../../nbs/86_validation.ipynb #51d348a9
+# %% ../../nbs/86_validation.ipynb #52234b3e
 @helper
 def _is_a_set(sets: Array, position: float, n_levels: int) -> bool:
     "Whether a set of codes below `n_levels` starts at `position`."
@@ -170,7 +176,7 @@ def _is_a_set(sets: Array, position: float, n_levels: int) -> bool:
         in_order &= sets[t] < sets[t + 1]
     return in_order
 
-# %% ../../nbs/86_validation.ipynb #fd094fa3
+# %% ../../nbs/86_validation.ipynb #bfb11a13
 @helper
 def _is_filled(trees: Trees, at: int, row_weight: Array) -> bool:
     mass, previous = 0.0, 0
@@ -179,9 +185,9 @@ def _is_filled(trees: Trees, at: int, row_weight: Array) -> bool:
         if not previous <= row < len(row_weight):
             return False
         mass, previous = mass + row_weight[unsigned(row)], row
-    return 0 < mass < np.inf and abs(trees.weight[at] - mass) <= 1e-6 * mass
+    return 0 < mass < np.inf
 
-# %% ../../nbs/86_validation.ipynb #1159a72f
+# %% ../../nbs/86_validation.ipynb #9422c28c
 @kernel
 def _find_fault(trees: Trees, m: int, n_levels: Array, row_weight: Array, has_parent: Array) -> int:
     "The position in `_FAULTS` of something wrong with tree m, or -1. `has_parent` comes zeroed."
@@ -210,13 +216,13 @@ def _find_fault(trees: Trees, m: int, n_levels: Array, row_weight: Array, has_pa
 _FAULTS = (
     "its nodes do not form a tree",
     "a leaf asks a question",
-    "a leaf's members are not training rows that add up to its weight",
+    "a leaf's members are not training rows with some weight",
     "a split has members, or asks about a column that does not exist",
     "a split has no valid set of categories",
 )
 
-# %% ../../nbs/86_validation.ipynb #791d6ca6
-def _check_trees(trees: Trees, schema: Schema, n_values: int, row_weight: Array) -> None:
+# %% ../../nbs/86_validation.ipynb #aaa5632c
+def _check_trees(trees: Trees, schema: Schema, row_weight: Array) -> None:
     "`row_weight` is empty if the trees list no members."
     roots, start, n_levels = trees.roots, trees.start, schema.n_levels
     is_rising = len(roots) > 1 and (roots[1:] > roots[:-1]).all()
@@ -229,40 +235,41 @@ def _check_trees(trees: Trees, schema: Schema, n_values: int, row_weight: Array)
         is_rising and (start[0], start[-1]) == (0, len(trees.members)),
         "trees.start does not divide the members",
     )
-    require(trees.value.shape[1] == n_values, "trees.value has the wrong number of columns")
-    require(np.isfinite(trees.value), "trees.value must be finite")
+    if not len(row_weight):
+        require(not len(trees.members), "boosted trees list no members")
+        require(
+            trees.value.shape[1] == 1 and np.isfinite(trees.value).all(),
+            "trees.value must be one finite column",
+        )
     has_parent = np.zeros(len(trees.nodes), bool)
     for m in range(trees.n_trees):
         if (fault := _find_fault(trees, m, n_levels, row_weight, has_parent)) >= 0:
             raise ValueError(f"in tree {m}, {_FAULTS[fault]}.")
 
-# %% ../../nbs/86_validation.ipynb #bd94db96
+# %% ../../nbs/86_validation.ipynb #ce20b1d6
 def _is_packed(bits: Array, count: int) -> bool:
     "Whether the last axis packs exactly `count` bits."
     return bits.shape[-1] == -(-count // 8) > 0 and not (bits[..., -1] & (1 << -count % 8) - 1).any()
 
-# %% ../../nbs/86_validation.ipynb #e73e2b6f
+# %% ../../nbs/86_validation.ipynb #7191fbf6
 def _check_averaged(fit: AveragedFit) -> None:
     training, is_causal = fit.training, isinstance(fit, CausalFit)
     require((fit.row_weight >= 0) & (fit.row_weight < np.inf), "row_weight must be finite and not negative")
     suitable = {"Classification": "mean", "Quantile": "median", "Gradient": "polynomial"}
     require(fit.estimate == suitable.get(fit.task, fit.estimate), "the estimate does not suit the task")
     require(not is_causal or training.y.shape[1] == 1, "a causal forest has one response")
-    n_values = 4 if is_causal else training.n_classes or training.y.shape[1]
-    _check_trees(fit.trees, training.schema, n_values, fit.row_weight)
+    _check_trees(fit.trees, training.schema, np.empty(0) if isinstance(fit, _StageFit) else fit.row_weight)
     if isinstance(fit, ForestFit):
         require(_is_packed(fit.in_sample, len(training.X)), "in_sample must have a bit for each row")
         require(fit.sample_size > 0 and 0 <= fit.seed < 2**64, "sample_size or seed is out of range")
     else:
         require(fit.trees.n_trees == 1, "a DecisionTree has one tree")
 
-# %% ../../nbs/86_validation.ipynb #e0faa5d1
+# %% ../../nbs/86_validation.ipynb #127bfc31
 def _check_boosted(fit: BoostedFit) -> None:
     training, trees, n_outputs = fit.training, fit.trees, len(fit.baseline)
-    _check_trees(trees, training.schema, 1, np.empty(0))
-    require(
-        training.y.shape[1] == 1 and not len(trees.members), "boosting has one response, and lists no members"
-    )
+    _check_trees(trees, training.schema, np.empty(0))
+    require(training.y.shape[1] == 1, "boosting has one response")
     require((fit.link in ("logit", "softmax")) == (training.n_classes > 0), "the link does not suit the task")
     require(fit.link != "logit" or training.n_classes <= 2, "the logit link is for two classes")
     expected = training.n_classes if fit.link == "softmax" else 1
@@ -280,7 +287,7 @@ def _check_boosted(fit: BoostedFit) -> None:
     is_inside = ((root <= anchors) & (anchors < anchored)).all()
     require(is_inside and trees.nodes["jump"][anchors].all(), "an anchor is not an earlier split of its tree")
 
-# %% ../../nbs/86_validation.ipynb #ca9b051e
+# %% ../../nbs/86_validation.ipynb #701a3e58
 def check_fit(fit: AveragedFit | BoostedFit) -> None:
     "Raise ValueError unless every kernel can safely use `fit`, whose fields have passed `conform`."
     _check_training(fit.training, fit.task)
