@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['is_plain', 'Codec', 'to_plain', 'from_plain']
 
-# %% ../../nbs/87_plain_values.ipynb #32eb2a87
+# %% ../../nbs/87_plain_values.ipynb #4760fe00
 import base64
 import datetime as dt
 import math
@@ -25,18 +25,18 @@ from ..jit import Array
 from ..losses import LOSSES, SoftmaxLoss
 from ..tree_settings import CRITERIA
 
-# %% ../../nbs/87_plain_values.ipynb #93f4943c
+# %% ../../nbs/87_plain_values.ipynb #5d642403
 def is_plain(dtype: str) -> bool:
     "Whether `dtype`, written like `<f8`, stands for bytes that refer to nothing else."
     return bool(re.fullmatch(r"[<>|]([biufSU][1-9]\d*|[mM]8(\[([1-9]\d{0,5})?[a-zA-Z]+\])?)", dtype))
 
-# %% ../../nbs/87_plain_values.ipynb #cd7c2f86
+# %% ../../nbs/87_plain_values.ipynb #3d546f3f
 def _array_parts(array: Array) -> list:
     if is_plain(array.dtype.str):
         return [array.dtype.str, list(array.shape), array.tobytes()]
     return ["T" if array.dtype.kind == "T" else "O", list(array.shape), array.ravel().tolist()]
 
-# %% ../../nbs/87_plain_values.ipynb #e190130b
+# %% ../../nbs/87_plain_values.ipynb #fcbdb735
 def _build_array(dtype: str, shape: list, contents: Any) -> Array:
     if dtype in ("O", "T") and type(contents) is list:  # objects, or text of any length
         return np.fromiter(contents, object, len(contents)).astype(dtype).reshape(shape)
@@ -44,7 +44,7 @@ def _build_array(dtype: str, shape: list, contents: Any) -> Array:
         raise ValueError(f"{dtype!r} is not a plain dtype.")
     return np.frombuffer(contents, dtype).reshape(shape).copy()
 
-# %% ../../nbs/87_plain_values.ipynb #b1dee6c5
+# %% ../../nbs/87_plain_values.ipynb #04b7ed50
 def _build_generator(is_legacy: bool, state: dict) -> Any:
     kind = {kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()}[state["bit_generator"]]
     if not (0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4):
@@ -57,7 +57,7 @@ def _build_generator(is_legacy: bool, state: dict) -> Any:
     generator.set_state(state)
     return generator
 
-# %% ../../nbs/87_plain_values.ipynb #6bfba7c9
+# %% ../../nbs/87_plain_values.ipynb #11f32fc8
 def _zone(moment: Any) -> str | dt.timedelta | None:
     return getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None) or moment.utcoffset()
 
@@ -65,7 +65,7 @@ def _zone(moment: Any) -> str | dt.timedelta | None:
 def _build_zone(zone: str | dt.timedelta | None) -> dt.tzinfo | None:
     return None if zone is None else ZoneInfo(zone) if isinstance(zone, str) else dt.timezone(zone)
 
-# %% ../../nbs/87_plain_values.ipynb #38d28037
+# %% ../../nbs/87_plain_values.ipynb #fe34191a
 class Codec(NamedTuple):
     "How values of one type are taken apart and rebuilt."
 
@@ -73,7 +73,7 @@ class Codec(NamedTuple):
     parts: Callable[[Any], Any]
     build: Callable
 
-# %% ../../nbs/87_plain_values.ipynb #7e4e8aed
+# %% ../../nbs/87_plain_values.ipynb #09a844ba
 _BUILT_IN: list[Any] = [*CRITERIA.values(), *LOSSES.values(), SoftmaxLoss]
 _OURS = {kind.__name__: kind for kind in _BUILT_IN}
 _CODECS = {
@@ -99,7 +99,7 @@ _CODECS = {
     "Generator": Codec(np.random.Generator, lambda x: [False, x.bit_generator.state], _build_generator),
 }
 
-# %% ../../nbs/87_plain_values.ipynb #9197b665
+# %% ../../nbs/87_plain_values.ipynb #e8ef38c2
 @cache
 def _pandas_codecs() -> dict[str, Codec]:
     pd = import_module("pandas")
@@ -121,7 +121,7 @@ def _pandas_codecs() -> dict[str, Codec]:
         "pandas.Series": Codec(pd.Series, lambda x: [x.tolist(), x.index.tolist()], pd.Series),
     }
 
-# %% ../../nbs/87_plain_values.ipynb #8a274466
+# %% ../../nbs/87_plain_values.ipynb #c6b8ef55
 def to_plain(value: Any) -> Any:
     "`value` in JSON's types. Raises TypeError if the table has no row for it."
     if type(value) in _AS_THEY_ARE or (type(value) is float and math.isfinite(value)):
@@ -139,7 +139,7 @@ def to_plain(value: Any) -> Any:
 
 _AS_THEY_ARE = {type(None), bool, int, str}
 
-# %% ../../nbs/87_plain_values.ipynb #ceb77faf
+# %% ../../nbs/87_plain_values.ipynb #cd7c891a
 def from_plain(plain: Any) -> Any:
     "The inverse of `to_plain`."
     if type(plain) is list:

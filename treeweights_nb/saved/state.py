@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORMAT', 'KINDS', 'field_names', 'detached', 'to_state', 'NewerFormatError', 'check_format', 'from_state']
 
-# %% ../../nbs/86_state.ipynb #a41262b0
+# %% ../../nbs/86_state.ipynb #c888ac1f
 from dataclasses import fields, replace
 from operator import attrgetter
 from typing import Any
@@ -33,7 +33,7 @@ KINDS: dict[str, Any] = {
     "stage": _StageFit,
 }
 
-# %% ../../nbs/86_state.ipynb #aefc43cd
+# %% ../../nbs/86_state.ipynb #06ed09cc
 def field_names(kind: type) -> list[str]:
     "The dotted names of everything that a fitted state of this `kind` is made from."
     parts = {"training": [field.name for field in fields(Training)], "trees": Trees._fields}
@@ -45,7 +45,7 @@ def field_names(kind: type) -> list[str]:
 def _lists_members(kind: type) -> bool:
     return kind not in (BoostedFit, _StageFit)
 
-# %% ../../nbs/86_state.ipynb #5072fe41
+# %% ../../nbs/86_state.ipynb #f901ac69
 def detached(trees: Trees) -> Trees:
     "`trees` without the members and the sets of other trees."
     first, stop = trees.start[[0, -1]]
@@ -60,7 +60,7 @@ def detached(trees: Trees) -> Trees:
         nodes=nodes, sets=trees.sets[low:high], start=trees.start - first, members=trees.members[first:stop]
     )
 
-# %% ../../nbs/86_state.ipynb #45180a23
+# %% ../../nbs/86_state.ipynb #fd5212fc
 def _with_values(fit: AveragedFit) -> AveragedFit:
     "The checked `fit`, with the weights and values of its nodes."
     trees, n_classes = fit.trees, fit.training.n_classes
@@ -71,7 +71,7 @@ def _with_values(fit: AveragedFit) -> AveragedFit:
     _average(trees.nodes, trees.start, trees.members, fit.row_weight, y, n_classes > 0, weight, value)
     return replace(fit, trees=trees._replace(weight=weight, value=value))
 
-# %% ../../nbs/86_state.ipynb #ee03f646
+# %% ../../nbs/86_state.ipynb #f0c3014b
 def to_state(fit: Any) -> dict[str, Any]:
     "The named values of `fit`. Arrays are shared, not copied."
     kind = next(name for name, kind in KINDS.items() if type(fit) is kind)
@@ -79,11 +79,11 @@ def to_state(fit: Any) -> dict[str, Any]:
     values = {name: attrgetter(name)(fit) for name in field_names(type(fit))}
     return values | {"format": FORMAT, "kind": kind, "training.schema": fit.training.schema.to_json()}
 
-# %% ../../nbs/86_state.ipynb #078cd33d
+# %% ../../nbs/86_state.ipynb #64ceebfc
 class NewerFormatError(ValueError):
     "A model was stored in a format that this release does not know."
 
-# %% ../../nbs/86_state.ipynb #272ef6a3
+# %% ../../nbs/86_state.ipynb #71bdd4a8
 def check_format(number: Any) -> None:
     "Raise unless this release reads the format with this `number`."
     require(type(number) is int and number > 0, "it has no format number")
@@ -93,7 +93,7 @@ def check_format(number: Any) -> None:
             f"format {FORMAT}. Upgrade treeweights_nb."
         )
 
-# %% ../../nbs/86_state.ipynb #737177c2
+# %% ../../nbs/86_state.ipynb #377f184e
 def from_state(state: dict[str, Any]) -> Any:
     "The inverse of `to_state`. Raises ValueError for a state that kernels could not safely use."
     values = dict(state)
