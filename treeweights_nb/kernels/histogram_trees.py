@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HistogramGrower']
 
-# %% ../../nbs/65_histogram_trees.ipynb #cc4e37f8
+# %% ../../nbs/65_histogram_trees.ipynb #3e7f58b2
 import math
 from typing import Any, NamedTuple
 
@@ -35,7 +35,7 @@ from .layout import FLAG_BITS, IS_SET, MISSING_RIGHT, write_set
 from .sort import DIGITS
 from .team import Team, Workspace, park, share_of, together
 
-# %% ../../nbs/65_histogram_trees.ipynb #6396911f
+# %% ../../nbs/65_histogram_trees.ipynb #569917f2
 class _Growth(NamedTuple):
     data: Binned
     rules: Rules
@@ -89,11 +89,11 @@ class _Growth(NamedTuple):
     large: int = 0
     by_rows: bool = False  # each part counts its own rows of `small`
 
-# %% ../../nbs/65_histogram_trees.ipynb #cc360407
+# %% ../../nbs/65_histogram_trees.ipynb #8dd9ab62
 _ENTER, _DIVIDE, _SEARCH, _LABEL, _SCAN_LEVELS, _CHOOSE_LEVELS = range(6)
 _PROGRESS = np.dtype([(name, np.int64) for name in ("n_nodes", "n_words")])
 
-# %% ../../nbs/65_histogram_trees.ipynb #927cb40d
+# %% ../../nbs/65_histogram_trees.ipynb #2da90c7c
 @helper
 def _count_own_rows(s: Any, part: int) -> None:
     "Do what a part can for the node `s.small` from its own rows."
@@ -114,7 +114,7 @@ def _count_own_rows(s: Any, part: int) -> None:
 
 _CHUNK = 8192
 
-# %% ../../nbs/65_histogram_trees.ipynb #50489294
+# %% ../../nbs/65_histogram_trees.ipynb #6a2c0321
 @kernel
 def _enter(s: Any, part: int, output: int) -> int:
     "Round a part's derivatives to pairs, and put its rows in the root."
@@ -143,13 +143,13 @@ def _enter(s: Any, part: int, output: int) -> int:
     _count_own_rows(s, part)
     return 0
 
-# %% ../../nbs/65_histogram_trees.ipynb #a3b3d37c
+# %% ../../nbs/65_histogram_trees.ipynb #ee025773
 @inline
 def _look_up(bins: Array, sides: Array, rows: Array, keys: Array) -> None:
     for i in range(len(rows)):
         keys[i] = sides[bins[unsigned(rows[i])]]
 
-# %% ../../nbs/65_histogram_trees.ipynb #8ea799ca
+# %% ../../nbs/65_histogram_trees.ipynb #b3b0e346
 @kernel
 def _divide(s: Any, part: int, node: int) -> int:
     "Send a part's rows of `node` to its children."
@@ -168,7 +168,7 @@ def _divide(s: Any, part: int, node: int) -> int:
     _count_own_rows(s, part)
     return 0
 
-# %% ../../nbs/65_histogram_trees.ipynb #0ab33d5f
+# %% ../../nbs/65_histogram_trees.ipynb #af9ed991
 @kernel
 def _label(s: Any, part: int, n_nodes: int) -> int:
     "Write down the leaf of each of a part's rows."
@@ -181,7 +181,7 @@ def _label(s: Any, part: int, n_nodes: int) -> int:
                     leaf_of[unsigned(rows[i])] = node
     return 0
 
-# %% ../../nbs/65_histogram_trees.ipynb #be7e527e
+# %% ../../nbs/65_histogram_trees.ipynb #4de353fc
 @inline
 def _may_split(s: Any, node: int) -> bool:
     bud, rules = s.buds[node], s.rules
@@ -191,13 +191,13 @@ def _may_split(s: Any, node: int) -> bool:
         & (s.progress[0].n_nodes < 2 * rules.max_leaves - 1)
     )
 
-# %% ../../nbs/65_histogram_trees.ipynb #498884cb
+# %% ../../nbs/65_histogram_trees.ipynb #7e21fe1a
 @inline
 def _add_sums(sums: Array, others: Array, keep: int, sign: int) -> None:
     for c in range(len(sums)):
         sums[c] = (sums[c] & keep) + (others[c] ^ sign) - sign
 
-# %% ../../nbs/65_histogram_trees.ipynb #e1ab9084
+# %% ../../nbs/65_histogram_trees.ipynb #d9bbcc45
 @inline
 def _make_histogram(s: Any, node: int, g: int, part: int) -> bool:
     "Make the histogram of group `g` in `node`, for `s.small` first. True if it is in `s.kept`, not the scratch."
@@ -218,7 +218,7 @@ def _make_histogram(s: Any, node: int, g: int, part: int) -> bool:
         _add_sums(s.kept[place, group.start : group.start + length], sums, 0, 0)
     return False
 
-# %% ../../nbs/65_histogram_trees.ipynb #04a3169b
+# %% ../../nbs/65_histogram_trees.ipynb #a29f56e6
 @kernel
 def _search(s: Any, part: int, _: int) -> int:
     "Find the best cuts of a part's groups, in the nodes `s.small` and `s.large`."
@@ -245,7 +245,7 @@ def _search(s: Any, part: int, _: int) -> int:
                         call(s.tasks[_SCAN_LEVELS], (s, node, sums, slot, child, part))
     return 0
 
-# %% ../../nbs/65_histogram_trees.ipynb #841b159e
+# %% ../../nbs/65_histogram_trees.ipynb #a3faaaf1
 @inline
 def _choose_split(s: Any, node: int, child: int) -> None:
     "Give `node` the best cut of its draw of columns, and add it to `s.ready` if that gains anything."
@@ -277,7 +277,7 @@ def _choose_split(s: Any, node: int, child: int) -> None:
         s.ready[s.n_ready] = node
         s.n_ready += 1
 
-# %% ../../nbs/65_histogram_trees.ipynb #fdb25959
+# %% ../../nbs/65_histogram_trees.ipynb #0cc21e44
 @kernel
 def _choose_levels(s: Any, node: int, child: int) -> int:
     "Note the side of every bin for a node's categorical split. Levels that are absent follow the missing values."
@@ -294,7 +294,7 @@ def _choose_levels(s: Any, node: int, child: int) -> int:
         sides[unsigned(order[t])] = t > bud.cut
     return 0
 
-# %% ../../nbs/65_histogram_trees.ipynb #835a84a3
+# %% ../../nbs/65_histogram_trees.ipynb #1929c1d4
 @inline
 def _write_question(s: Any, node: int) -> None:
     bud, sides, record, progress = s.buds[node], s.sides[node], s.nodes[node], s.progress[0]
@@ -315,7 +315,7 @@ def _write_question(s: Any, node: int) -> None:
             sides[level] = level > cut
         sides[0] = bud.missing_right
 
-# %% ../../nbs/65_histogram_trees.ipynb #141e7464
+# %% ../../nbs/65_histogram_trees.ipynb #8c75cb2b
 @inline
 def _add_leaf(s: Any, pull: int, mass: int, depth: int, low: float, high: float) -> None:
     progress = s.progress[0]
@@ -324,12 +324,12 @@ def _add_leaf(s: Any, pull: int, mass: int, depth: int, low: float, high: float)
     record.threshold, record.jump, record.question = np.inf, 0, 0
     progress.n_nodes += 1
 
-# %% ../../nbs/65_histogram_trees.ipynb #f0809dfc
+# %% ../../nbs/65_histogram_trees.ipynb #0cc164ac
 @inline
 def _is_tall(s: Any, n_rows: int) -> bool:
     return (s.partial.shape[1] > 0) & (n_rows >= s.min_kept * len(s.spans))
 
-# %% ../../nbs/65_histogram_trees.ipynb #dabc6b59
+# %% ../../nbs/65_histogram_trees.ipynb #d5bdebad
 @inline
 def _add_children(s: Any, node: int) -> None:
     "Split `node`, and decide how the histograms of its children are to be made."
@@ -350,7 +350,7 @@ def _add_children(s: Any, node: int) -> None:
         s.buds[s.large].kept = bud.kept
     s.by_rows = wanted and _is_tall(s, count_of(s, s.buds[s.small].mass))
 
-# %% ../../nbs/65_histogram_trees.ipynb #0701347e
+# %% ../../nbs/65_histogram_trees.ipynb #b2fb8cfc
 @inline
 def _take_ready(s: Any) -> int:
     "Remove the leaf with the highest gain from `s.ready`; or the latest, if all will be split in the end."
@@ -362,13 +362,13 @@ def _take_ready(s: Any) -> int:
     node, ready[best] = ready[best], ready[s.n_ready]
     return node
 
-# %% ../../nbs/65_histogram_trees.ipynb #a60a0c76
+# %% ../../nbs/65_histogram_trees.ipynb #6e129e0b
 @inline
 def _scale_for(total: float, bits: int) -> float:
     "The power of two that brings `total` just under `2**bits`."
     return math.ldexp(1.0, min(bits - math.frexp(total)[1], 1000))
 
-# %% ../../nbs/65_histogram_trees.ipynb #70f05829
+# %% ../../nbs/65_histogram_trees.ipynb #ad2696ee
 @inline
 def _start_tree(s: Any, output: int) -> None:
     all_pull, all_curve = 0.0, 0.0
@@ -383,7 +383,7 @@ def _start_tree(s: Any, output: int) -> None:
         pull, mass = pull + s.part_totals[part, 0], mass + s.part_totals[part, 1]
     _add_leaf(s, pull, mass, 0, -np.inf, np.inf)
 
-# %% ../../nbs/65_histogram_trees.ipynb #207901e7
+# %% ../../nbs/65_histogram_trees.ipynb #131e4c81
 @inline
 def _search_new_leaves(s: Any, parent: int) -> None:
     small, squares = s.buds[s.small], 0
@@ -401,7 +401,7 @@ def _search_new_leaves(s: Any, parent: int) -> None:
             if _may_split(s, node):
                 _choose_split(s, node, child)
 
-# %% ../../nbs/65_histogram_trees.ipynb #d368e142
+# %% ../../nbs/65_histogram_trees.ipynb #230a5d42
 @kernel
 def _grow_a_while(s: Any, _: int, output: int) -> int:
     "Grow the tree of `output`. Return the number of its nodes, or 0 if it is time to pause."
@@ -425,18 +425,18 @@ def _grow_a_while(s: Any, _: int, output: int) -> int:
 
 _WORK_BETWEEN_PAUSES = 2**28
 
-# %% ../../nbs/65_histogram_trees.ipynb #5811a5f2
+# %% ../../nbs/65_histogram_trees.ipynb #b4183cc7
 @kernel
 def _park(growth: _Growth, memory: Array) -> None:
     park(growth, memory)
 
-# %% ../../nbs/65_histogram_trees.ipynb #86f1bd4e
+# %% ../../nbs/65_histogram_trees.ipynb #433df09b
 def _integers(n_rows: int, length: int) -> Array:
     "A matrix of zeros whose rows start on cache lines."
     length += -length % LANES
     return aligned_zeros(n_rows * length).view(np.int64).reshape(n_rows, length)
 
-# %% ../../nbs/65_histogram_trees.ipynb #ab25d5e5
+# %% ../../nbs/65_histogram_trees.ipynb #72a6e23f
 def _room_for_histograms(data: Binned, rules: Rules, n: int, parts: int) -> dict:
     groups, n_found = data.groups, 2 * len(data.slots) + parts * LANES
     lengths = (
@@ -455,19 +455,19 @@ def _room_for_histograms(data: Binned, rules: Rules, n: int, parts: int) -> dict
 
 _KEPT_BYTES = 2**28
 
-# %% ../../nbs/65_histogram_trees.ipynb #3ae330ae
+# %% ../../nbs/65_histogram_trees.ipynb #c8f1fce0
 def _room_for_levels(data: Binned, rules: Rules, parts: int) -> dict:
     slots = data.slots[(data.slots["is_category"] > 0) & (data.slots["n_edges"] > 1)]
     n_levels = int(slots["n_edges"].max(initial=1))
     top_code = int(data.edges[slots["first_edge"] + slots["n_edges"] - 2].max(initial=0))
     return dict(
-        level_order=_integers(2, len(data.edges) * data.slots["is_category"].any()),
+        level_order=_integers(2, len(data.edges) if data.slots["is_category"].any() else 0),
         level_sums=_integers(parts, 2 * n_levels + DIGITS),
         level_steps=np.empty((parts, n_levels + LANES)),
         sets=np.empty(rules.max_leaves * (top_code // 32 + 2), np.int32),
     )
 
-# %% ../../nbs/65_histogram_trees.ipynb #e72f46d7
+# %% ../../nbs/65_histogram_trees.ipynb #1da1539d
 def _new_growth(data: Binned, descent: Descent, team: Team, seed: int) -> _Growth:
     shared, columns, parts = descent.fields, data.slots["column"], team.size
     rules, n, n_nodes, used = shared.rules, len(shared.y), len(shared.nodes), np.flatnonzero(columns >= 0)
@@ -485,7 +485,7 @@ def _new_growth(data: Binned, descent: Descent, team: Team, seed: int) -> _Growt
         **_room_for_histograms(data, rules, n, parts), **_room_for_levels(data, rules, parts),
     )  # fmt: skip
 
-# %% ../../nbs/65_histogram_trees.ipynb #d41ea931
+# %% ../../nbs/65_histogram_trees.ipynb #909bacdc
 class HistogramGrower:
     "Grows trees on the derivatives of a `Descent`, and writes their nodes and each row's leaf into it."
 
