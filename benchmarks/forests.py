@@ -97,7 +97,9 @@ def forest_races(workload, n_trees, settings, quick):
     if INTELEX in entrants:
         yield fitted.against("forest fit v intelex", INTELEX)
 
-    with_ydf = not quick and workload.y.ndim == 1 and workload.X.size <= 2_000_000
+    # YDF cannot predict with trees of more than 65,535 nodes, and is slow to train on large tables.
+    small_trees = len(workload.y) / settings.get("min_samples_leaf", 1) < 50_000
+    with_ydf = not quick and workload.y.ndim == 1 and workload.X.size <= 2_000_000 and small_trees
     engine, columns = train_ydf(coded, n_trees, settings) if with_ydf else (None, None)
 
     def predictions(some):

@@ -12,7 +12,7 @@ LAYERS = {
         "weights similarity influence matrices sampling estimates neighbors stages newton_trees backward"
         " boosted_influence",
     ),
-    "edges": ("users' data", "inputs answers parameters cluster"),
+    "edges": ("users' data", "inputs answers cluster"),
     "kernels": ("arrays and scalars", "kernels splitting"),
-    "ground": ("nothing", "criteria losses jit threads user_code"),
+    "ground": ("nothing", "criteria losses jit threads parameters user_code"),
 }

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['Criterion', 'SquaredError', 'count_classes', 'ClassCriterion', 'Gini', 'log2', 'Entropy']
 
-# %% ../nbs/10_criteria.ipynb #d9ebb7ca
+# %% ../nbs/10_criteria.ipynb #9af4804b
 import numpy as np
 
 from .jit import Array, inline, unsigned
 
-# %% ../nbs/10_criteria.ipynb #9b23edc7
+# %% ../nbs/10_criteria.ipynb #be261290
 class Criterion:
     """What a split should improve. Subclass it and write `score`.
 
@@ -77,7 +77,7 @@ class Criterion:
             f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
         )
 
-# %% ../nbs/10_criteria.ipynb #4353d801
+# %% ../nbs/10_criteria.ipynb #518933f9
 class SquaredError(Criterion):
     "The reduction in the weighted sum of squares, added over outputs."
 
@@ -96,7 +96,7 @@ class SquaredError(Criterion):
     def score(self, total: float, weight: float) -> float:
         return total * (total / weight)
 
-# %% ../nbs/10_criteria.ipynb #1f2bdd88
+# %% ../nbs/10_criteria.ipynb #5ffc3179
 @inline
 def count_classes(y: Array, weight: Array, amounts: Array) -> int:
     "Give each class in the node a row of `amounts`, holding the weights of its members; return their number."
@@ -115,9 +115,18 @@ def count_classes(y: Array, weight: Array, amounts: Array) -> int:
         amounts[unsigned(place[unsigned(y[i, 0])]), i] = weight[i]
     return n_classes
 
-# %% ../nbs/10_criteria.ipynb #d58a5753
+# %% ../nbs/10_criteria.ipynb #cfc0b20f
 class ClassCriterion(Criterion):
-    "A criterion for classes. Each total is the weight of one class; subclasses write `score`."
+    """A criterion for classes. Each total is the weight of one class; subclasses write `score`.
+
+    Examples
+    --------
+    >>> class Cubic(ClassCriterion):
+    ...     convex = True
+    ...
+    ...     def score(self, total, weight):
+    ...         return total**3 / weight**2
+    """
 
     for_classes = True
 
@@ -127,7 +136,7 @@ class ClassCriterion(Criterion):
     def describe(self, y: Array, weight: Array, amounts: Array) -> int:
         return count_classes(y, weight, amounts)
 
-# %% ../nbs/10_criteria.ipynb #5e9693b5
+# %% ../nbs/10_criteria.ipynb #b751630b
 class Gini(ClassCriterion):
     "The reduction in Gini impurity."
 
@@ -146,7 +155,7 @@ class Gini(ClassCriterion):
             amounts[0, i] = amounts[0, i] * (second * scale) - amounts[1, i] * (first * scale)
         return 1
 
-# %% ../nbs/10_criteria.ipynb #8e5b6795
+# %% ../nbs/10_criteria.ipynb #a3c8b3ce
 @inline
 def log2(x: float) -> float:
     "The binary logarithm of a positive, normal float, in a form that vectorises."
@@ -164,7 +173,7 @@ def log2(x: float) -> float:
 _BITS_OF_ROOT_HALF = int(np.sqrt(0.5).view(np.int64))
 _TWO_OVER_LN2 = 2 / np.log(2)
 
-# %% ../nbs/10_criteria.ipynb #e0067cc8
+# %% ../nbs/10_criteria.ipynb #b4ddc141
 class Entropy(ClassCriterion):
     "The reduction in entropy, in bits."
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['local_linear', 'choose_features']
 
-# %% ../../nbs/55_local_linear.ipynb #d35ba2ee
+# %% ../../nbs/55_local_linear.ipynb #c84b5adc
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..matrices import LazyMatrix
 from ..parameters import is_integer
 from ..threads import slices
 
-# %% ../../nbs/55_local_linear.ipynb #124ebe6c
+# %% ../../nbs/55_local_linear.ipynb #d540db98
 @inline
 def _local_mean(rows: Array, weight: Array, table: Array, j: int) -> float:
     origin, total, mass = np.nan, 0.0, 0.0
@@ -46,7 +46,7 @@ def _local_moments(
                 for k in range(len(centred)):
                     sums[k] += part * centred[k]
 
-# %% ../../nbs/55_local_linear.ipynb #59b93926
+# %% ../../nbs/55_local_linear.ipynb #db2f0c80
 def _solve_planes(means: Array, covariances: Array, points: Array, ridge: Array) -> tuple[Array, Array]:
     p, diagonal = points.shape[1], np.arange(points.shape[1])
     offset = np.nan_to_num(points - means[:, :p])
@@ -57,7 +57,7 @@ def _solve_planes(means: Array, covariances: Array, points: Array, ridge: Array)
     slopes = np.linalg.solve(gram, covariances[:, :, p:] * scale) * scale
     return means[:, p:] + np.einsum("qj,qjk->qk", offset, slopes), slopes.mT
 
-# %% ../../nbs/55_local_linear.ipynb #8c2024f9
+# %% ../../nbs/55_local_linear.ipynb #4f259c51
 def local_linear(
     weights: LazyMatrix, X: Array, y: Array, points: Array, ridge: float | None
 ) -> tuple[Array, Array]:
@@ -90,7 +90,7 @@ def local_linear(
     weights.map_blocks(fill)
     return values, slopes / unit
 
-# %% ../../nbs/55_local_linear.ipynb #7818c029
+# %% ../../nbs/55_local_linear.ipynb #801c3e0f
 def choose_features(features: Any, schema: Schema) -> list[int]:
     "The positions of the numeric columns that `features` names or counts; all of them for None."
     labels, numeric = schema.labels, np.flatnonzero(schema.n_levels == 0).tolist()
@@ -98,7 +98,7 @@ def choose_features(features: Any, schema: Schema) -> list[int]:
         features = numeric
     chosen = []
     for feature in [features] if np.isscalar(features) else features:
-        position = labels.index(feature) if isinstance(feature, str) and feature in labels else feature
+        position: Any = labels.index(feature) if isinstance(feature, str) and feature in labels else feature
         if not is_integer(position) or not 0 <= position < len(labels):
             raise ValueError(
                 f"features holds {feature!r}, which is neither a column's name nor its position."

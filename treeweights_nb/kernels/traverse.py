@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NO_LEAF', 'find_leaves', 'sum_values', 'point_batches']
 
-# %% ../../nbs/27_traverse.ipynb #6af2be26
+# %% ../../nbs/27_traverse.ipynb #3e1d3002
 import numpy as np
 
 from ..jit import Array, inline, kernel, unsigned
@@ -14,7 +14,7 @@ from ..threads import in_parallel, slices
 
 NO_LEAF = -1  # stands for a leaf where a tree must not count, as when the row is in its sample
 
-# %% ../../nbs/27_traverse.ipynb #e0ffc260
+# %% ../../nbs/27_traverse.ipynb #d5940fdd
 @inline
 def _step(nodes: Array, sets: Array, x: Array, at: int, row: int, kind: int) -> int:
     "Where the point that starts at `x[row]` goes from the node `at`."
@@ -28,7 +28,7 @@ def _step(nodes: Array, sets: Array, x: Array, at: int, row: int, kind: int) -> 
 
 _COMPLETE, _NUMERIC, _ANY = range(3)  # no missing values and no sets; no sets; anything
 
-# %% ../../nbs/27_traverse.ipynb #52b1d434
+# %% ../../nbs/27_traverse.ipynb #054f1afd
 @inline
 def _descend(
     nodes: Array, sets: Array, x: Array, d: int, at: Array, crowd: Array, n_sweeps: int, kind: int
@@ -53,13 +53,15 @@ def _descend(
         typical += 2 * n > len(at)
     return max(typical, 0)
 
-# %% ../../nbs/27_traverse.ipynb #b4e4cd15
+# %% ../../nbs/27_traverse.ipynb #eccc7006
 @kernel
 def _walk(
     roots: Array, nodes: Array, sets: Array, x: Array, d: int, leaves: Array, first: int, crowd: Array
 ) -> None:
     "Set `leaves[m, first + i]` for every tree m and every row i of the flattened points `x`."
-    complete = len(sets) == 0 and d < 16 * len(leaves)  # in wider data, looking costs more than it saves
+    complete = len(sets) == 0 and d < 64 * len(
+        leaves
+    )  # looking also fetches the rows, but is wasted if few trees read them
     if complete:
         for j in range(len(x)):
             complete &= x[j] == x[j]
@@ -75,7 +77,7 @@ def _walk(
             else:
                 n_sweeps = _descend(tree, sets, points, d, at, crowd, n_sweeps, _ANY)
 
-# %% ../../nbs/27_traverse.ipynb #7ed034f7
+# %% ../../nbs/27_traverse.ipynb #58bac981
 def find_leaves(trees: Trees, X: Array, n_threads: int = 1) -> Array:
     "The `(trees, points)` int32 leaf ids of the rows of the C-ordered float64 matrix `X`."
     leaves, (n, d) = np.empty((trees.n_trees, len(X)), np.int32), X.shape
@@ -85,7 +87,7 @@ def find_leaves(trees: Trees, X: Array, n_threads: int = 1) -> Array:
         roots, x, crowd = trees.roots[some], X[points].reshape(-1), np.empty(_CROWD, np.uint32)
         _walk(roots, trees.nodes, trees.sets, x, d, leaves[some].view(np.uint32), points.start, crowd)
 
-    batch = min(max(2**15 // d, 2 * len(trees.nodes) // trees.n_trees // max(d // 8, 1), _CROWD), 2**15, n)
+    batch = min(max(2**15 // d, 2 * len(trees.nodes) // trees.n_trees // max(d // 8, 1), 32), 2**15, n)
     groups, batches = slices(trees.n_trees, _PIECE // max(batch, 1)), slices(n, batch)
     in_parallel(walk, [(some, points) for points in batches for some in groups], n_threads)
     return leaves
@@ -93,7 +95,7 @@ def find_leaves(trees: Trees, X: Array, n_threads: int = 1) -> Array:
 
 _CROWD, _PIECE = 128, 2**15
 
-# %% ../../nbs/27_traverse.ipynb #83e3c763
+# %% ../../nbs/27_traverse.ipynb #3e741e68
 @kernel
 def _add_values(roots: Array, value: Array, leaves: Array, first: int, totals: Array) -> None:
     for m in range(len(leaves)):
@@ -108,7 +110,7 @@ def _add_values(roots: Array, value: Array, leaves: Array, first: int, totals: A
                 for j in range(value.shape[1]):
                     totals[i, j] += values[unsigned(reached[i]), j]
 
-# %% ../../nbs/27_traverse.ipynb #145a0178
+# %% ../../nbs/27_traverse.ipynb #bb7e2460
 def sum_values(trees: Trees, leaves: Array, n_threads: int = 1) -> Array:
     "The `(points, outputs)` sums over trees of the values of `leaves`, skipping `NO_LEAF`."
     totals = np.zeros((leaves.shape[1], trees.value.shape[1]))
@@ -120,7 +122,7 @@ def sum_values(trees: Trees, leaves: Array, n_threads: int = 1) -> Array:
     in_parallel(add, slices(len(totals), share_of_thread), n_threads)
     return totals
 
-# %% ../../nbs/27_traverse.ipynb #2a646ad9
+# %% ../../nbs/27_traverse.ipynb #c253d45d
 def point_batches(n_points: int, n_trees: int) -> list[slice]:
     "Batches of points whose leaf ids fill at most 64 MB."
     return slices(n_points, 2**24 // n_trees)
