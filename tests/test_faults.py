@@ -1,5 +1,6 @@
 """Interruptions, threads, processes, clusters, deep trees and limits."""
 
+import contextlib
 import copy
 import logging
 import multiprocessing
@@ -170,8 +171,10 @@ class Witness(SquaredError):
     def width(self, y):
         if os.getpid() != self._home:
             (self._folder / f"grew in {os.getpid()}").touch()
-            if len(list(self._folder.glob("grew in *"))) <= self._deaths:
-                os._exit(1)
+            for death in range(self._deaths):
+                with contextlib.suppress(FileExistsError):  # only one worker can make each folder
+                    (self._folder / f"death {death}").mkdir()
+                    os._exit(1)
         return super().width(y)
 
 
@@ -209,8 +212,8 @@ def test_each_worker_receives_the_data_once(client, tmp_path):
 
 
 def test_a_forest_survives_workers_that_die(client, tmp_path):
-    growers = grow_witnessed(tmp_path, deaths=1)
-    assert set(growers) - set(client.run(os.getpid).values())
+    growers = grow_witnessed(tmp_path, deaths=2)
+    assert len(set(growers) - set(client.run(os.getpid).values())) == 2
 
 
 @pytest.mark.parametrize(
