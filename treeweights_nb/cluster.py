@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['map_remotely']
 
-# %% ../nbs/88_cluster.ipynb #2f0a408f
+# %% ../nbs/88_cluster.ipynb #2572fa1e
 import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +14,7 @@ from typing import Any
 import joblib
 from joblib.parallel import get_active_backend
 
-# %% ../nbs/88_cluster.ipynb #172f7678
+# %% ../nbs/88_cluster.ipynb #7e5dc6a0
 def _placed_on_cluster(client: Any, shared: Any) -> Any:
     "A Dask future of `shared` that the scheduler can make again."
     import cloudpickle  # comes with Dask, and can send a criterion that was written in a notebook
@@ -23,7 +23,7 @@ def _placed_on_cluster(client: Any, shared: Any) -> Any:
         warnings.filterwarnings("ignore", "Sending large graph")
         return client.submit(pickle.loads, cloudpickle.dumps(shared), pure=False)
 
-# %% ../nbs/88_cluster.ipynb #9f8ab013
+# %% ../nbs/88_cluster.ipynb #8f75de1c
 def map_remotely(function: Callable, shared: Any, items: Sequence, n_jobs: int) -> Iterator:
     "`function(shared, item)` for each of `items`, in order, on the active joblib backend."
     backend = get_active_backend()[0]
