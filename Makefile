@@ -13,7 +13,7 @@ demo: $(VENV)/.run
 # A fresh cache makes the tests compile the source as it stands.
 test: lint generated
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && export NUMBA_CACHE_DIR=$$cache XDG_CACHE_HOME=$$cache && \
-	nbdev_test --n_workers 2 && pytest -q -n 2 --dist loadfile
+	nbdev_test --n_workers 2 && pytest -q -n 2 --dist loadfile && NUMBA_BOUNDSCHECK=1 pytest -q tests/bounds
 
 lint: $(VENV)/.dev
 	ruff check .

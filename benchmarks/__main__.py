@@ -13,7 +13,8 @@ from pathlib import Path
 from benchmarks import harness, workloads
 
 SUITES = ("forests", "weights", "boosting", "estimators", "explain", "tables", "first_call")
-PACKAGES = "numpy numba scikit-learn scikit-learn-intelex ydf lightgbm xgboost-cpu forestgeom adaXT quantile-forest econml shap"
+PACKAGES = "numpy numba scikit-learn scikit-learn-intelex ydf lightgbm xgboost-cpu"
+    " forestgeom adaXT quantile-forest econml shap"
 
 
 def save(suite, results):

@@ -22,7 +22,7 @@ print(time.perf_counter() - started)
 DEMO = """
 import subprocess, sys, time
 started = time.perf_counter()
-subprocess.run([sys.executable, "-m", "treeweights_nb.demo", sys.argv[1] + "/demo.png"], capture_output=True, check=True)
+subprocess.check_output([sys.executable, "-m", "treeweights_nb.demo", sys.argv[1] + "/demo.png"])
 print(time.perf_counter() - started)
 """
 

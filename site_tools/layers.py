@@ -5,7 +5,7 @@ LAYERS = {
     "models": (
         "parameters",
         "base averaging decision_tree random_forest boosting causal tree_settings planting forest_fit forest_growth"
-        " boosted_fit boosting_plan boosting_run",
+        " centring causal_fit boosted_fit boosting_plan boosting_run",
     ),
     "maths": (
         "fitted arrays",
