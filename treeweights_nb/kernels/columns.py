@@ -6,7 +6,7 @@
 __all__ = ['rank_of', 'is_constant', 'count_lanes', 'fill_lanes', 'keep_best_lane', 'part_two_rows', 'note_neighbours',
            'write_threshold']
 
-# %% ../../nbs/205_missing_values.ipynb #beaaae30
+# %% ../../nbs/205_missing_values.ipynb #0805c1e3
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ from .search import score_cuts
 from .sort import pack, payload_of
 from .split import bucket_bits
 
-# %% ../../nbs/205_missing_values.ipynb #2243fd58
+# %% ../../nbs/205_missing_values.ipynb #076f5f79
 @inline
 def rank_of(s: Any, row: int, column: int) -> int:
     return s.data.ranks[unsigned(row * s.data.row_step + column * s.data.column_step)]
@@ -45,13 +45,13 @@ def is_constant(s: Any, rows: Array, column: int) -> bool:
             return False
     return True
 
-# %% ../../nbs/205_missing_values.ipynb #f6f9cc2d
+# %% ../../nbs/205_missing_values.ipynb #6c3af5dd
 @inline
 def count_lanes(s: Any, column: int) -> int:
     "How many lanes it takes to try every useful cut of `column`."
     return s.n_totals if s.data.n_levels[column] else 1 + s.data.has_missing[column]
 
-# %% ../../nbs/205_missing_values.ipynb #f1982d6c
+# %% ../../nbs/205_missing_values.ipynb #795e4e3f
 @inline
 def fill_lanes(s: Any, rows: Array) -> None:
     "Set the keys, ranges and discounts of the `s.n_lanes` lanes, whose columns and variants are chosen."
@@ -92,7 +92,7 @@ def fill_lanes(s: Any, rows: Array) -> None:
 
 _AHEAD = 32
 
-# %% ../../nbs/205_missing_values.ipynb #b027abf3
+# %% ../../nbs/205_missing_values.ipynb #723cce18
 @inline
 def keep_best_lane(s: Any) -> None:
     "If the best split so far lies in these lanes, save its keys before other columns replace them."
@@ -102,7 +102,7 @@ def keep_best_lane(s: Any) -> None:
             best_keys[i] = keys[unsigned(i * LANES + lane)]
         s.best_column, s.best_discount, s.best_lane = s.lane_column[lane], s.lane_discount[lane], -1
 
-# %% ../../nbs/205_missing_values.ipynb #9c0b89d2
+# %% ../../nbs/205_missing_values.ipynb #646df42f
 @inline
 def part_two_rows(s: Any, rows: Array, column: int) -> None:
     "Make the only cut of two rows that differ in `column` the best split, if the criterion allows it."
@@ -117,18 +117,17 @@ def part_two_rows(s: Any, rows: Array, column: int) -> None:
         s.best_gain, s.best_discount, s.best_column = cuts.gain[0], 1.0, column
         s.best_key, s.best_weight = keys[left], cuts.weight[0]
 
-# %% ../../nbs/205_missing_values.ipynb #ddf34ffe
+# %% ../../nbs/205_missing_values.ipynb #88a0a118
 @inline
 def note_neighbours(s: Any, rows: Array, node: Any) -> tuple[int, int]:
     "Write the best split's numeric column into the record `node`; return the rows just below and above the cut."
     keys, column, cut = s.best_keys, s.best_column, s.best_key
-    below, above = -_FAR, _FAR
+    # Unsigned distances from the cut wrap round for the rows on the other side, so no branch is needed.
+    edge = unsigned(pack(cut + 1, 0))
+    down = up = ~unsigned(0)
     for i in range(len(rows)):
-        item = pack(keys[i], rows[i])
-        below, above = (
-            max(below, item if keys[i] <= cut else -_FAR),
-            min(above, item if keys[i] > cut else _FAR),
-        )
+        item = unsigned(pack(keys[i], rows[i]))
+        down, up = min(down, edge - item - unsigned(1)), min(up, item - edge)
     missing_right = 2 * s.best_weight < s.mass
     if s.data.has_missing[column]:
         for i in range(len(rows)):
@@ -136,10 +135,7 @@ def note_neighbours(s: Any, rows: Array, node: Any) -> tuple[int, int]:
                 missing_right = keys[i] > cut
                 break
     node.question = column << FLAG_BITS | MISSING_RIGHT * missing_right
-    return payload_of(below), payload_of(above)
-
-
-_FAR = 2**63 - 1
+    return payload_of(np.int64(~down)), payload_of(np.int64(up))
 
 
 @inline
