@@ -13,8 +13,10 @@ from pathlib import Path
 from benchmarks import harness, workloads
 
 SUITES = ("forests", "weights", "boosting", "estimators", "explain", "tables", "first_call")
-PACKAGES = "numpy numba scikit-learn scikit-learn-intelex ydf lightgbm xgboost-cpu"
+PACKAGES = (
+    "numpy numba scikit-learn scikit-learn-intelex ydf lightgbm xgboost-cpu"
     " forestgeom adaXT quantile-forest econml shap"
+)
 
 
 def save(suite, results):
