@@ -129,7 +129,8 @@ def chart():
         ax.plot(AIMS[work][0], line, "|", color="#D55E00", ms=14, mew=2, label=labels[2])
     ax.axvline(1, color="black", lw=0.8)
     ax.set(xscale="log", xlabel="times as fast as the fastest peer", ylim=(len(works) - 0.5, -0.5))
-    ax.set_xticks([1, 2, 5, 10, 20, 50], ["1", "2", "5", "10", "20", "50"])
+    ticks = [1, 2, 5, 10, 20, 100, 1000]
+    ax.set_xticks(ticks, [str(tick) for tick in ticks])
     ax.set_yticks(range(len(works)), works)
     ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
     ax.spines[["top", "right"]].set_visible(False)

@@ -4,8 +4,10 @@ import ast
 import doctest
 import importlib
 import inspect
+import json
 import pkgutil
 from importlib.util import resolve_name
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
@@ -49,3 +51,12 @@ def test_docstring_examples_hold(tmp_path, monkeypatch):
     plt.close("all")
     assert sum(result.attempted for result in results) > 50
     assert sum(result.failed for result in results) == 0
+
+
+def test_no_prose_hides_in_a_title_cell():
+    """nbdev keeps the title and the summary of a notebook's first cell, and drops the rest."""
+    notebooks = sorted((Path(__file__).parent.parent / "nbs").rglob("*.ipynb"))
+    assert notebooks
+    assert [
+        path.name for path in notebooks if len(json.loads(path.read_bytes())["cells"][0]["source"]) != 3
+    ] == []

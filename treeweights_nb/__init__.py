@@ -6,7 +6,7 @@ __version__ = "0.1.0"
 # %% auto #0
 __all__ = ['DecisionTree', 'RandomForest', 'GradientBoosting', 'CausalForest', 'Loss', 'Criterion', 'ClassCriterion', 'load']
 
-# %% ../nbs/908_package.ipynb #d666fad3
+# %% ../nbs/908_package.ipynb #c18ab796
 from .boosting import GradientBoosting
 from .causal import CausalForest
 from .criteria import ClassCriterion, Criterion

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NOT_HONEST', 'AveragedFit', 'impurity_importances', 'AveragingModel']
 
-# %% ../nbs/404_averaging.ipynb #7bd20246
+# %% ../nbs/404_averaging.ipynb #a8309f7c
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,10 +25,10 @@ from .kernels.traverse import find_leaves
 from .parameters import check_option
 from .weights import LeafMatrix, weight_matrix
 
-# %% ../nbs/404_averaging.ipynb #de468837
+# %% ../nbs/404_averaging.ipynb #b223663a
 NOT_HONEST = "Standard errors need a forest with sampling='honest_tree' or 'honest_forest'."
 
-# %% ../nbs/404_averaging.ipynb #e9958d91
+# %% ../nbs/404_averaging.ipynb #a0edd298
 @dataclass(frozen=True)
 class AveragedFit(Fit):
     "The fitted state of a tree or a forest."
@@ -114,7 +114,7 @@ class AveragedFit(Fit):
         )
         return X[first], back
 
-# %% ../nbs/404_averaging.ipynb #b5cf9660
+# %% ../nbs/404_averaging.ipynb #f4924052
 def impurity_importances(trees: Trees, n_columns: int) -> Array:
     "Each column's mean share of a tree's gain. All zero if no split gained anything."
     total = np.zeros(n_columns)
@@ -124,7 +124,7 @@ def impurity_importances(trees: Trees, n_columns: int) -> Array:
         total += gains / (gains.sum() or 1)
     return total / (total.sum() or 1)
 
-# %% ../nbs/404_averaging.ipynb #3646552e
+# %% ../nbs/404_averaging.ipynb #97f71b3d
 class AveragingModel(WeightedMethods, TreeModel):
     "The methods that trees and forests share."
 
@@ -212,7 +212,7 @@ class AveragingModel(WeightedMethods, TreeModel):
         tags.target_tags.multi_output = not self._classifies()
         return tags
 
-# %% ../nbs/404_averaging.ipynb #0e1e00c2
+# %% ../nbs/404_averaging.ipynb #65a242f6
 def _check_request(fit: AveragedFit, quantile: Any, order: Any, return_std: Any) -> None:
     "Refuse the options of `predict` that do not go together, or do not suit this model."
     asked = (

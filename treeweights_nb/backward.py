@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Chain', 'forward', 'backward', 'BoostedWeights']
 
-# %% ../nbs/603_backward.ipynb #97c8cebd
+# %% ../nbs/603_backward.ipynb #70be5f44
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from .kernels.traverse import find_leaves
 from .matrices import LazyMatrix
 from .threads import in_parallel, slices, stop_if_cancelled
 
-# %% ../nbs/603_backward.ipynb #3eb0728d
+# %% ../nbs/603_backward.ipynb #2991aad7
 class Chain(NamedTuple):
     "What a pass through the stages needs. Its rows are those that the trees were fitted on."
 
@@ -34,7 +34,7 @@ class Chain(NamedTuple):
     in_sample: Array  # (stages, bytes) packed bits, or no rows if every stage took every row
     weight: Array  # (rows,)
 
-# %% ../nbs/603_backward.ipynb #e4a0bb97
+# %% ../nbs/603_backward.ipynb #745c6823
 @helper
 def _share_out(chain: Chain, stage: int, share: Array) -> None:
     "Set `share` to the weight of each row in a stage's sample."
@@ -42,7 +42,7 @@ def _share_out(chain: Chain, stage: int, share: Array) -> None:
     for i in range(len(share)):
         share[i] = weight[i] * (bits[i >> 3] >> (7 - (i & 7)) & 1)
 
-# %% ../nbs/603_backward.ipynb #d28ec6d7
+# %% ../nbs/603_backward.ipynb #c137cace
 @kernel
 def _sweep(
     chain: Chain, backwards: bool, first: int, stop: int, reached: Array, queries: Array, state: Array, sums: Array,
@@ -83,7 +83,7 @@ def _sweep(
         for q in range(0 if backwards else reached.shape[1]):
             store(queries, q * LANES, load(queries, q * LANES) - load(gathered, reached[now, q] * LANES))
 
-# %% ../nbs/603_backward.ipynb #d886df60
+# %% ../nbs/603_backward.ipynb #b2822831
 def _pass(chain: Chain, backwards: bool, reached: Array, queries: Array, state: Array) -> None:
     "A whole pass, in pieces short enough to interrupt."
     most = int(np.diff(chain.trees.roots).max())
@@ -95,14 +95,14 @@ def _pass(chain: Chain, backwards: bool, reached: Array, queries: Array, state: 
         stop_if_cancelled()
         _sweep(chain, backwards, steps.start, steps.stop, reached, queries, state, sums, shares)
 
-# %% ../nbs/603_backward.ipynb #840dba87
+# %% ../nbs/603_backward.ipynb #11f6b2cb
 def _in_lanes(columns: Array) -> Array:
     "Up to eight `columns`, padded with zeros to eight."
     lanes = aligned_zeros(len(columns) * LANES).reshape(-1, LANES)
     lanes[:, : columns.shape[1]] = columns
     return lanes
 
-# %% ../nbs/603_backward.ipynb #c5b72bb0
+# %% ../nbs/603_backward.ipynb #c6d99656
 def forward(chain: Chain, reached: Array, responses: Array) -> Array:
     "The predictions, for queries with the `(trees, m)` leaves `reached`, of up to eight columns of `responses`."
     mean = responses[0] + np.einsum("i,ik->k", chain.weight / chain.weight.sum(), responses - responses[0])
@@ -110,7 +110,7 @@ def forward(chain: Chain, reached: Array, responses: Array) -> Array:
     _pass(chain, False, reached, predictions, _in_lanes(responses - mean))
     return predictions[:, : len(mean)] + mean
 
-# %% ../nbs/603_backward.ipynb #6981adff
+# %% ../nbs/603_backward.ipynb #946635a5
 def backward(chain: Chain, reached: Array, mixtures: Array) -> Array:
     "The `(rows, k)` weights of up to eight mixtures of the queries, given as the columns of `mixtures`."
     weights, k = _in_lanes(np.zeros((len(chain.weight), 0))), mixtures.shape[1]
@@ -118,7 +118,7 @@ def backward(chain: Chain, reached: Array, mixtures: Array) -> Array:
     left_over = mixtures.sum(axis=0) - np.einsum("ik->k", weights)[:k]
     return weights[:, :k] + np.outer(chain.weight / chain.weight.sum(), left_over)
 
-# %% ../nbs/603_backward.ipynb #3be03b4e
+# %% ../nbs/603_backward.ipynb #fcdbbf48
 @dataclass(frozen=True)
 class BoostedWeights(LazyMatrix):
     "The weights of the points `X`. The rows of the chain are the columns `rows`; other columns are zero."

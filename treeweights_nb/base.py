@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Training', 'read_training', 'Fit', 'Estimator', 'TreeModel']
 
-# %% ../nbs/403_base.ipynb #cad299b1
+# %% ../nbs/403_base.ipynb #aaeb8d1c
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ from .parameters import check_option, check_threads
 from .similarity import out_of_bag_similarity, similarity_matrix
 from .weights import effective_sizes
 
-# %% ../nbs/403_base.ipynb #18b2952f
+# %% ../nbs/403_base.ipynb #0bb0fb31
 @dataclass(frozen=True)
 class Training:
     "The rows given to `fit`, checked and encoded."
@@ -62,7 +62,7 @@ class Training:
         "`predictions`, less their last axis of outputs if `y` came without one."
         return predictions[..., 0] if self.flat_y else predictions
 
-# %% ../nbs/403_base.ipynb #b985c6c2
+# %% ../nbs/403_base.ipynb #6ea20399
 def read_training(
     X: Any,
     y: Any,
@@ -94,7 +94,7 @@ def read_training(
         schema, matrix, columns, weight, classes, response.ndim == 1 and not classify, row_labels(X)
     )
 
-# %% ../nbs/403_base.ipynb #81fe6222
+# %% ../nbs/403_base.ipynb #1a09e50c
 @dataclass(frozen=True)
 class Fit:
     "What every fitted model holds. Each kind of model adds its own fields."
@@ -127,7 +127,7 @@ class Fit:
         ]
         return sums[0] if len(sums) == 1 else np.concatenate(sums)
 
-# %% ../nbs/403_base.ipynb #d12a2d55
+# %% ../nbs/403_base.ipynb #b8f1edc4
 class Estimator(BaseEstimator):
     "Parameters, tags, fitted attributes and `score`."
 
@@ -240,7 +240,7 @@ class Estimator(BaseEstimator):
             tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
         return tags
 
-# %% ../nbs/403_base.ipynb #401e2d10
+# %% ../nbs/403_base.ipynb #f8590415
 class TreeModel(NeighborsMixin, Estimator):
     "The methods of every tree, forest and boosted model."
 

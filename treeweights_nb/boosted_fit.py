@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['mean_loss', 'BoostedFit']
 
-# %% ../nbs/615_boosted_fit.ipynb #882402fd
+# %% ../nbs/615_boosted_fit.ipynb #3ed15d24
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -24,7 +24,7 @@ from .matrices import require_memory
 from .stages import by_row, loss_targets
 from .threads import slices
 
-# %% ../nbs/615_boosted_fit.ipynb #bb2fb7f7
+# %% ../nbs/615_boosted_fit.ipynb #faab0344
 @kernel
 def _softmax(raw: Array, shares: Array, flat: Array) -> None:
     "If `raw` is a column short, the first class has the raw prediction 0. `flat` is `shares`."
@@ -45,12 +45,12 @@ def _softmax(raw: Array, shares: Array, flat: Array) -> None:
         for k in range(n_classes):
             shares[i, k] /= total
 
-# %% ../nbs/615_boosted_fit.ipynb #a2b63f89
+# %% ../nbs/615_boosted_fit.ipynb #42ac5649
 def mean_loss(loss: Loss, y: Array, raw: Array, weight: Array) -> float:
     "The weighted mean loss of `(outputs, n)` raw predictions."
     return float((evaluate(loss, "value", y, by_row(raw)) * weight).sum() / weight.sum())
 
-# %% ../nbs/615_boosted_fit.ipynb #0e1dc5cc
+# %% ../nbs/615_boosted_fit.ipynb #071d350e
 @dataclass(frozen=True)
 class BoostedFit(Fit):
     """The fitted state of a boosted model.

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['boosted_influence']
 
-# %% ../nbs/604_boosted_influence.ipynb #5fd9f9c9
+# %% ../nbs/604_boosted_influence.ipynb #f0bc4def
 import numpy as np
 
 from .backward import Chain
@@ -15,7 +15,7 @@ from .losses import Loss
 from .stages import by_row
 from .threads import in_parallel, slices
 
-# %% ../nbs/604_boosted_influence.ipynb #9d243faf
+# %% ../nbs/604_boosted_influence.ipynb #520d2525
 @helper
 def _through_tree(chain: Chain, m: int, sums: Array) -> None:
     """`sums[0]` holds the derivatives of eight predictions with respect to the leaf values of tree m.
@@ -42,7 +42,7 @@ def _through_tree(chain: Chain, m: int, sums: Array) -> None:
             store(passed, left * LANES, total)
             store(passed, (left + (left > node)) * LANES, total)
 
-# %% ../nbs/604_boosted_influence.ipynb #53ef43c8
+# %% ../nbs/604_boosted_influence.ipynb #943b4df3
 @kernel
 def _stage_back(
     chain: Chain,
@@ -96,7 +96,7 @@ def _stage_back(
             for i in range(n):
                 store(adjoint, i * LANES, load(adjoint, i * LANES) - load(spill, i * LANES) * p[i])
 
-# %% ../nbs/604_boosted_influence.ipynb #0d7d337c
+# %% ../nbs/604_boosted_influence.ipynb #1b239212
 def _row_derivatives(loss: Loss, y: Array, raw: Array, share: Array, newton: bool) -> Array:
     "The `rows` of `_stage_back`, at the `(outputs, n)` raw predictions."
     rows, seen = np.zeros((5, *raw.shape)), by_row(raw)
@@ -107,7 +107,7 @@ def _row_derivatives(loss: Loss, y: Array, raw: Array, share: Array, newton: boo
     rows[4] = np.transpose(slope)
     return rows
 
-# %% ../nbs/604_boosted_influence.ipynb #7ef909c6
+# %% ../nbs/604_boosted_influence.ipynb #e75f3fb7
 def boosted_influence(
     chain: Chain, loss: Loss, newton: bool, y: Array, start: Array, reached: Array, n_threads: int = 1
 ) -> Array:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Plan', 'read_plan', 'read_rules', 'read_directions', 'hold_out']
 
-# %% ../nbs/613_boosting_plan.ipynb #6a1a6d98
+# %% ../nbs/613_boosting_plan.ipynb #7cfcfb7f
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ from treeweights_nb.parameters import (
     count_columns,
 )
 
-# %% ../nbs/613_boosting_plan.ipynb #8006da8a
+# %% ../nbs/613_boosting_plan.ipynb #8b91d063
 class Plan(NamedTuple):
     "The checked parameters of a boosted model that do not depend on its rows."
 
@@ -38,7 +38,7 @@ class Plan(NamedTuple):
     patience: int | None
     seed: int
 
-# %% ../nbs/613_boosting_plan.ipynb #6d0a6f36
+# %% ../nbs/613_boosting_plan.ipynb #49963314
 def read_plan(model: Any) -> Plan:
     "Check those parameters of `model`."
 
@@ -55,7 +55,7 @@ def read_plan(model: Any) -> Plan:
         seed=check_seed(model.random_state),
     )
 
-# %% ../nbs/613_boosting_plan.ipynb #bc46f2b2
+# %% ../nbs/613_boosting_plan.ipynb #05376c95
 def read_rules(model: Any, loss: Loss, step: str, weight: Array, n_columns: int) -> Rules:
     "The rules for the trees of `model`, on rows with this `weight`."
     min_leaf = check_count("min_samples_leaf", model.min_samples_leaf, len(weight), rounding=math.ceil)
@@ -73,7 +73,7 @@ def read_rules(model: Any, loss: Loss, step: str, weight: Array, n_columns: int)
         max_step=float(loss.max_step),
     )
 
-# %% ../nbs/613_boosting_plan.ipynb #5e7df05e
+# %% ../nbs/613_boosting_plan.ipynb #7e3f42db
 def read_directions(constraints: Any, schema: Schema, n_outputs: int) -> Array:
     "For each column 1, -1 or 0, from a `monotonic_cst` that is a sequence, or a dict by name or position."
     direction, d = np.zeros(schema.n_features, np.int64), schema.n_features
@@ -96,7 +96,7 @@ def read_directions(constraints: Any, schema: Schema, n_outputs: int) -> Array:
         raise ValueError("monotonic_cst needs a single raw prediction: regression, or two classes.")
     return direction
 
-# %% ../nbs/613_boosting_plan.ipynb #ff0c39dc
+# %% ../nbs/613_boosting_plan.ipynb #dedd6187
 def hold_out(training: Training, fraction: Any, seed: int) -> Array:
     "A mask of random rows of positive weight, for validation. Each class gives its share, but never its last row."
     rows = np.random.default_rng([seed, 1]).permutation(np.flatnonzero(training.weight))

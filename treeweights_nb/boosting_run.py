@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_validation', 'Validation', 'boost']
 
-# %% ../nbs/614_boosting_run.ipynb #f5a42325
+# %% ../nbs/614_boosting_run.ipynb #80a828ff
 import copy
 import warnings
 from typing import Any
@@ -33,7 +33,7 @@ from .parameters import check_count
 from .stages import Booster, Stage, by_row, join_stages, loss_targets
 from .threads import count_threads, progress_bar
 
-# %% ../nbs/614_boosting_run.ipynb #1d4e7f06
+# %% ../nbs/614_boosting_run.ipynb #2239386d
 def read_validation(
     training: Training, class_weight: Any, X: Any, y: Any, sample_weight: Any
 ) -> tuple | None:
@@ -57,7 +57,7 @@ def read_validation(
     codes = np.array([number[label] for label in labels.tolist()])[codes]
     return points, codes.astype(float), class_weights(class_weight, training.classes, codes, weight)
 
-# %% ../nbs/614_boosting_run.ipynb #23c30f89
+# %% ../nbs/614_boosting_run.ipynb #71e36ce8
 class Validation:
     "Follows the loss of rows that the trees never see."
 
@@ -79,7 +79,7 @@ class Validation:
         if self.losses[-1] < best - 1e-7 * abs(best):
             self.best_stage = len(self.losses) - 1
 
-# %% ../nbs/614_boosting_run.ipynb #e4a69aa6
+# %% ../nbs/614_boosting_run.ipynb #b29587c0
 def _team_size(n_threads: int, n: int, d: int) -> int:
     "Threads that wait by spinning need a core each, and enough work."
     return max(min(n_threads, count_threads(-1), n * d // _CELLS_PER_THREAD, max(n // 1000, d // 8)), 1)
@@ -87,7 +87,7 @@ def _team_size(n_threads: int, n: int, d: int) -> int:
 
 _CELLS_PER_THREAD = 5000
 
-# %% ../nbs/614_boosting_run.ipynb #1ed23ccb
+# %% ../nbs/614_boosting_run.ipynb #9929b7e2
 def _run_stages(booster: Booster, plan: Plan, validation: Validation | None, verbose: Any) -> int:
     "Add stages until the plan says stop, and return how many of them to keep."
     n_outputs = len(booster.shared.raw)
@@ -104,7 +104,7 @@ def _run_stages(booster: Booster, plan: Plan, validation: Validation | None, ver
         raise ValueError("Boosting diverged. Lower the learning_rate, or use step='line_search'.")
     return validation.best_stage if validation and plan.patience else plan.n_stages
 
-# %% ../nbs/614_boosting_run.ipynb #70144b68
+# %% ../nbs/614_boosting_run.ipynb #8925b46b
 def _starting_point(model: Any, training: Training, y: Array, weight: Array) -> tuple[Loss, Array]:
     "The model's loss, ready for these responses, and its best constant."
     loss = copy.deepcopy(choose_loss(model.loss, training.n_classes, model.quantile)).prepared(y, weight)
@@ -117,7 +117,7 @@ def _starting_point(model: Any, training: Training, y: Array, weight: Array) -> 
         )
     return loss, np.atleast_1d(loss.best_shift(targets, zeros, weight)).astype(float)
 
-# %% ../nbs/614_boosting_run.ipynb #1f23250c
+# %% ../nbs/614_boosting_run.ipynb #06bba1e7
 def _new_booster(
     model: Any, plan: Plan, schema: Any, rows: tuple, loss: Loss, start: Array, n_threads: int
 ) -> Booster:
@@ -130,7 +130,7 @@ def _new_booster(
     sample_size = check_count("subsample", plan.subsample, len(y))
     return Booster(descent, grower, loss, plan.step, plan.learning_rate, sample_size, plan.seed)
 
-# %% ../nbs/614_boosting_run.ipynb #b8ffbd81
+# %% ../nbs/614_boosting_run.ipynb #6b47d24b
 def boost(
     model: Any, plan: Plan, task: str, training: Training, given: tuple | None, n_threads: int
 ) -> BoostedFit:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CausalForest']
 
-# %% ../nbs/510_causal.ipynb #64bab1cd
+# %% ../nbs/510_causal.ipynb #e83fba5a
 from dataclasses import fields, replace
 from numbers import Real
 from typing import Any, Self
@@ -27,7 +27,7 @@ from .sampling import HONEST
 from .splitting.effect import EffectDifference
 from .tree_settings import read_limits
 
-# %% ../nbs/510_causal.ipynb #eb37570d
+# %% ../nbs/510_causal.ipynb #338d9c66
 class CausalForest(TreeModel):
     """The effect of a binary or continuous treatment, as it varies with the features.
 
@@ -189,7 +189,7 @@ class CausalForest(TreeModel):
         tags.estimator_type = tags.regressor_tags = None
         return tags
 
-# %% ../nbs/510_causal.ipynb #1f99966d
+# %% ../nbs/510_causal.ipynb #953e88fb
 def _centre(training: Training, treatment: Any, propensity: Any, expected_y: Any, expect: Any) -> dict:
     "The fields that `CausalFit` adds. `expect(target, stream)` estimates what the caller has not given."
     n, counted = len(training.X), training.weight > 0
@@ -213,7 +213,7 @@ def _centre(training: Training, treatment: Any, propensity: Any, expected_y: Any
     variance = (e - values[0]) * (values[1] - e) if len(values) == 2 else expect((t - e) ** 2, 3)
     return {"treatment": t, "expected_y": m, "expected_treatment": e, "treatment_variance": variance}
 
-# %% ../nbs/510_causal.ipynb #34474539
+# %% ../nbs/510_causal.ipynb #730938e6
 def _one_column(values: Any, n: int, name: str) -> Array:
     column = read_response(values, n, name).reshape(n, -1)
     if column.shape[1] != 1:

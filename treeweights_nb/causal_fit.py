@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['moments', 'slope_and_gradient', 'CausalFit']
 
-# %% ../nbs/509_effects.ipynb #96b02387
+# %% ../nbs/509_effects.ipynb #5d670126
 import warnings
 from dataclasses import dataclass
 
@@ -16,12 +16,12 @@ from .influence import influence_zeros, mean_influence
 from .jit import Array
 from .threads import slices
 
-# %% ../nbs/509_effects.ipynb #31dba7ca
+# %% ../nbs/509_effects.ipynb #cd10e297
 def moments(y: Array, t: Array) -> Array:
     "The four columns whose weighted means give the slope of `y` on `t`."
     return np.column_stack([y, t, t * y, t * t])
 
-# %% ../nbs/509_effects.ipynb #b0cd02f9
+# %% ../nbs/509_effects.ipynb #7a7909ad
 def slope_and_gradient(means: Array) -> tuple[Array, Array]:
     "From `(m, 4)` means of `moments`, the slopes and their `(m, 4)` gradients. NaN where the treatment is constant."
     y, t, ty, tt = means.T
@@ -37,7 +37,7 @@ def slope_and_gradient(means: Array) -> tuple[Array, Array]:
     slope = (ty - t * y) / variance
     return slope, np.column_stack([-t, 2 * slope * t - y, np.ones(len(t)), -slope]) / variance[:, None]
 
-# %% ../nbs/509_effects.ipynb #5c183a5e
+# %% ../nbs/509_effects.ipynb #69652acc
 @dataclass(frozen=True)
 class CausalFit(ForestFit):
     "The fitted state of a causal forest. Its nodes' values are the means of `moments`."
@@ -97,7 +97,7 @@ class CausalFit(ForestFit):
         weight = self.training.weight / self.training.weight.max()
         return np.average((self.treatment - np.average(self.treatment, weights=weight)) ** 2, weights=weight)
 
-# %% ../nbs/509_effects.ipynb #6944161f
+# %% ../nbs/509_effects.ipynb #1bd3a5e5
 def _ratio(top: Array, bottom: Array, weight: Array) -> tuple[float, float]:
     "The ratio of two weighted sums over independent rows, and its standard error."
     top, bottom, weight = (array[weight > 0] for array in (top, bottom, weight / weight.max()))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['blend', 'expected_values']
 
-# %% ../nbs/508_centring.ipynb #eb350348
+# %% ../nbs/508_centring.ipynb #08630395
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from .forest_growth import grow_forest
 from .jit import Array
 from .random_forest import RandomForest
 
-# %% ../nbs/508_centring.ipynb #0d71a4e2
+# %% ../nbs/508_centring.ipynb #beeaad1f
 def blend(candidates: Array, target: Array, weight: Array) -> Array:
     "The weighted average of the columns of `candidates` that comes closest to `target`."
     errors = (candidates - target[:, None]) * np.sqrt(weight / weight.max())[:, None]
@@ -26,7 +26,7 @@ def blend(candidates: Array, target: Array, weight: Array) -> Array:
     shares, _ = nnls(np.vstack([errors, np.ones(errors.shape[1])]), np.append(np.zeros(len(errors)), 1))
     return candidates[:, 0] + ((candidates - candidates[:, :1]) * (shares / shares.sum())).sum(axis=1)
 
-# %% ../nbs/508_centring.ipynb #8e1d2a00
+# %% ../nbs/508_centring.ipynb #240af6c8
 def expected_values(training: Training, target: Array, n_trees: int, seed: int, n_threads: int) -> Array:
     "The out-of-bag expectation of `target` at each training row, from a few forests of `n_trees` trees."
     training, n = replace(training, y=target[:, None].copy()), np.count_nonzero(training.weight)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['map_remotely']
 
-# %% ../nbs/812_cluster.ipynb #3c4292bc
+# %% ../nbs/812_cluster.ipynb #7d444b5b
 import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +14,7 @@ from typing import Any
 import joblib
 from joblib.parallel import get_active_backend
 
-# %% ../nbs/812_cluster.ipynb #d62bc85c
+# %% ../nbs/812_cluster.ipynb #e188ac6c
 def _placed_on_cluster(client: Any, shared: Any) -> Any:
     "A Dask future of `shared` that the scheduler can make again."
     import cloudpickle  # comes with Dask, and can send a criterion that was written in a notebook
@@ -23,7 +23,7 @@ def _placed_on_cluster(client: Any, shared: Any) -> Any:
         warnings.filterwarnings("ignore", "Sending large graph")
         return client.submit(pickle.loads, cloudpickle.dumps(shared), pure=False)
 
-# %% ../nbs/812_cluster.ipynb #22de15e4
+# %% ../nbs/812_cluster.ipynb #5f38545b
 def map_remotely(function: Callable, shared: Any, items: Sequence, n_jobs: int) -> Iterator:
     "`function(shared, item)` for each of `items`, in order, on the active joblib backend."
     backend = get_active_backend()[0]

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['Criterion', 'SquaredError', 'count_classes', 'ClassCriterion', 'Gini', 'log2', 'Entropy']
 
-# %% ../nbs/101_criteria.ipynb #9af4804b
+# %% ../nbs/101_criteria.ipynb #88ee0bd6
 import numpy as np
 
 from .jit import Array, inline, unsigned
 
-# %% ../nbs/101_criteria.ipynb #be261290
+# %% ../nbs/101_criteria.ipynb #6a25fcb0
 class Criterion:
     """What a split should improve. Subclass it and write `score`.
 
@@ -77,7 +77,7 @@ class Criterion:
             f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
         )
 
-# %% ../nbs/101_criteria.ipynb #518933f9
+# %% ../nbs/101_criteria.ipynb #660fa458
 class SquaredError(Criterion):
     "The reduction in the weighted sum of squares, added over outputs."
 
@@ -96,7 +96,7 @@ class SquaredError(Criterion):
     def score(self, total: float, weight: float) -> float:
         return total * (total / weight)
 
-# %% ../nbs/101_criteria.ipynb #5ffc3179
+# %% ../nbs/101_criteria.ipynb #c0f14b46
 @inline
 def count_classes(y: Array, weight: Array, amounts: Array) -> int:
     "Give each class in the node a row of `amounts`, holding the weights of its members; return their number."
@@ -115,7 +115,7 @@ def count_classes(y: Array, weight: Array, amounts: Array) -> int:
         amounts[unsigned(place[unsigned(y[i, 0])]), i] = weight[i]
     return n_classes
 
-# %% ../nbs/101_criteria.ipynb #cfc0b20f
+# %% ../nbs/101_criteria.ipynb #460ab91c
 class ClassCriterion(Criterion):
     """A criterion for classes. Each total is the weight of one class; subclasses write `score`.
 
@@ -136,7 +136,7 @@ class ClassCriterion(Criterion):
     def describe(self, y: Array, weight: Array, amounts: Array) -> int:
         return count_classes(y, weight, amounts)
 
-# %% ../nbs/101_criteria.ipynb #b751630b
+# %% ../nbs/101_criteria.ipynb #2fe3d6bd
 class Gini(ClassCriterion):
     "The reduction in Gini impurity."
 
@@ -155,7 +155,7 @@ class Gini(ClassCriterion):
             amounts[0, i] = amounts[0, i] * (second * scale) - amounts[1, i] * (first * scale)
         return 1
 
-# %% ../nbs/101_criteria.ipynb #a3c8b3ce
+# %% ../nbs/101_criteria.ipynb #01f07387
 @inline
 def log2(x: float) -> float:
     "The binary logarithm of a positive, normal float, in a form that vectorises."
@@ -173,7 +173,7 @@ def log2(x: float) -> float:
 _BITS_OF_ROOT_HALF = int(np.sqrt(0.5).view(np.int64))
 _TWO_OVER_LN2 = 2 / np.log(2)
 
-# %% ../nbs/101_criteria.ipynb #b4ddc141
+# %% ../nbs/101_criteria.ipynb #df8f793c
 class Entropy(ClassCriterion):
     "The reduction in entropy, in bits."
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DecisionTree']
 
-# %% ../nbs/401_decision_tree.ipynb #c8cfd8f7
+# %% ../nbs/401_decision_tree.ipynb #041f0533
 from dataclasses import replace
 from typing import Any, Self
 
@@ -20,7 +20,7 @@ from .sampling import Sample, Sampler
 from .splitting.checks import supervised
 from .tree_settings import choose_criterion, choose_estimate
 
-# %% ../nbs/401_decision_tree.ipynb #22d6e857
+# %% ../nbs/401_decision_tree.ipynb #e219650e
 class DecisionTree(AveragingModel):
     """A regression or classification tree with exact splits.
 
@@ -138,7 +138,7 @@ class DecisionTree(AveragingModel):
         "The number of leaves."
         return (len(self.trees_.nodes) + 1) // 2
 
-# %% ../nbs/401_decision_tree.ipynb #b9abe849
+# %% ../nbs/401_decision_tree.ipynb #3fdb88e0
 def _chosen_rows(sample_indices: Any, training: Training) -> Sample:
     "The rows of positive weight among `sample_indices`, with their repeats."
     if sample_indices is None:

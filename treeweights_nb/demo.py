@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['draw_weights', 'run_demo', 'main']
 
-# %% ../nbs/907_demo.ipynb #dac007ff
+# %% ../nbs/907_demo.ipynb #9081b5bc
 import argparse
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from sklearn.datasets import load_diabetes
 from .jit import Array
 from .random_forest import RandomForest
 
-# %% ../nbs/907_demo.ipynb #c9a7630e
+# %% ../nbs/907_demo.ipynb #3aca587a
 def draw_weights(X: Array, y: Array, query: Array, weights: Array) -> Figure:
     "The patients behind a prediction, by body-mass index and triglycerides, and their responses."
     figure = Figure(figsize=(9, 3.6), layout="constrained")
@@ -38,7 +38,7 @@ def draw_weights(X: Array, y: Array, query: Array, weights: Array) -> Figure:
         axes.spines[["top", "right"]].set_visible(False)
     return figure
 
-# %% ../nbs/907_demo.ipynb #e3daad05
+# %% ../nbs/907_demo.ipynb #dacdfc98
 def run_demo() -> Figure:
     "Fit a forest, print its held-out score and the rows behind one prediction, and return the picture."
     patients: Any = load_diabetes(scaled=False)
@@ -69,7 +69,7 @@ def run_demo() -> Figure:
     )
     return draw_weights(X, y, query, weights)
 
-# %% ../nbs/907_demo.ipynb #b50e3e18
+# %% ../nbs/907_demo.ipynb #75246619
 def main() -> None:
     "The command line."
     parser = argparse.ArgumentParser(prog="python -m treeweights_nb.demo", description=run_demo.__doc__)
@@ -80,6 +80,6 @@ def main() -> None:
     run_demo().savefig(path, dpi=120)
     print(f"\nSaved {path}")
 
-# %% ../nbs/907_demo.ipynb #084716e8
+# %% ../nbs/907_demo.ipynb #ad75df59
 if __name__ == "__main__" and __package__:  # a notebook is `__main__` too, but in no package
     main()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['UndefinedRows', 'ForestFit']
 
-# %% ../nbs/408_forest_fit.ipynb #68569047
+# %% ../nbs/408_forest_fit.ipynb #3c834f1c
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -26,7 +26,7 @@ from .matrices import LazyMatrix
 from .sampling import GROUP_SIZE, HONEST
 from .weights import LeafMatrix, out_of_bag_leaves, out_of_bag_matrix
 
-# %% ../nbs/408_forest_fit.ipynb #ff7829fb
+# %% ../nbs/408_forest_fit.ipynb #eb3b62ee
 @dataclass(frozen=True)
 class UndefinedRows(LazyMatrix):
     "A square matrix whose empty rows, those of the mask `undefined`, read as NaN."
@@ -53,7 +53,7 @@ class UndefinedRows(LazyMatrix):
         forward, backward = self.matrix.products()
         return (lambda v: np.where(self.undefined[:, None], np.nan, forward(v))), backward
 
-# %% ../nbs/408_forest_fit.ipynb #0b13b64a
+# %% ../nbs/408_forest_fit.ipynb #094a42ba
 @dataclass(frozen=True)
 class ForestFit(AveragedFit):
     "The fitted state of a forest."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['grow_forest']
 
-# %% ../nbs/407_growing_forests.ipynb #2512e34d
+# %% ../nbs/407_growing_forests.ipynb #f56dc743
 import warnings
 from typing import Any
 
@@ -28,7 +28,7 @@ from .sampling import HONEST, SCHEMES, Sampler
 from .splitting.checks import supervised
 from .tree_settings import choose_estimate
 
-# %% ../nbs/407_growing_forests.ipynb #f53dfbf7
+# %% ../nbs/407_growing_forests.ipynb #c818358e
 def _read_sampler(model: Any, training: Training, seed: int) -> Sampler:
     scheme, n = check_option("sampling", model.sampling, SCHEMES), int(np.count_nonzero(training.weight))
     if model.max_samples is None:
@@ -45,7 +45,7 @@ def _read_sampler(model: Any, training: Training, seed: int) -> Sampler:
         scheme, training.weight, size, seed, check_number("honest_fraction", model.honest_fraction, "(0, 1)")
     )
 
-# %% ../nbs/407_growing_forests.ipynb #f7b342d2
+# %% ../nbs/407_growing_forests.ipynb #2a273e21
 def _check_warm_start(earlier: ForestFit, training: Training, settings: dict, n_trees: int) -> None:
     if n_trees < earlier.trees.n_trees:
         raise ValueError(
@@ -69,7 +69,7 @@ def _check_warm_start(earlier: ForestFit, training: Training, settings: dict, n_
             "warm_start needs the X, y and weights of the first fit, since weights refer to its rows."
         )
 
-# %% ../nbs/407_growing_forests.ipynb #b8db2fb2
+# %% ../nbs/407_growing_forests.ipynb #7bf4041e
 def grow_forest(
     model: Any,
     task: str,

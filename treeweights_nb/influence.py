@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['influence_zeros', 'mean_influence']
 
-# %% ../nbs/304_influence.ipynb #1083e262
+# %% ../nbs/304_influence.ipynb #4e81ec31
 import numpy as np
 
 from .jit import Array, kernel, unsigned
@@ -14,7 +14,7 @@ from .kernels.traverse import find_leaves
 from .matrices import require_memory
 from .threads import in_parallel, slices
 
-# %% ../nbs/304_influence.ipynb #b7cb1746
+# %% ../nbs/304_influence.ipynb #1bcd78d6
 def influence_zeros(*shape: int) -> Array:
     "Zeros for influences of this shape, if they fit in memory."
     require_memory(
@@ -24,7 +24,7 @@ def influence_zeros(*shape: int) -> Array:
     )
     return np.zeros(shape)
 
-# %% ../nbs/304_influence.ipynb #cd850fc7
+# %% ../nbs/304_influence.ipynb #d0452a1e
 @kernel
 def _add_influence(trees: Trees, row_weight: Array, targets: Array, leaves: Array, out: Array) -> None:
     for query in range(len(out)):
@@ -36,7 +36,7 @@ def _add_influence(trees: Trees, row_weight: Array, targets: Array, leaves: Arra
                 for j in range(out.shape[2]):
                     out[query, row, j] += share * (targets[row, j] - trees.value[node, j])
 
-# %% ../nbs/304_influence.ipynb #6edd1675
+# %% ../nbs/304_influence.ipynb #d8adb9a3
 def mean_influence(trees: Trees, row_weight: Array, targets: Array, X: Array, n_threads: int = 1) -> Array:
     "The `(m, n, outputs)` influence of the training rows on the mean of `targets` at the points `X`."
     out = influence_zeros(len(X), *targets.shape)

@@ -6,7 +6,7 @@
 __all__ = ['Array', 'OPTIONS', 'helper', 'inline', 'unsigned', 'fingerprint', 'is_ours', 'kernel', 'as_floats', 'is_interactive',
            'share', 'shared_type', 'address_of', 'call']
 
-# %% ../nbs/901_jit.ipynb #b7170fb4
+# %% ../nbs/901_jit.ipynb #84ebd00c
 import contextlib
 import functools
 import hashlib
@@ -34,7 +34,7 @@ from numba.extending import (
 Array = np.ndarray
 OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
-# %% ../nbs/901_jit.ipynb #2e9e15f4
+# %% ../nbs/901_jit.ipynb #3ea32043
 @functools.cache
 def fingerprint(module: str) -> str:
     "A digest of one of our modules, of those it imports in turn, and of the bounds-checking switch."
@@ -43,12 +43,12 @@ def fingerprint(module: str) -> str:
     below = [fingerprint(resolve_name(name, module.rpartition(".")[0])) for name in imported]
     return hashlib.sha256(repr((source, below, numba.config.BOUNDSCHECK)).encode()).hexdigest()[:12]
 
-# %% ../nbs/901_jit.ipynb #b011f541
+# %% ../nbs/901_jit.ipynb #f0f758b8
 def is_ours(function: Callable) -> bool:
     "Whether the fingerprint covers `function`. Code from a notebook or a user's module is never cached."
     return str(function.__module__).partition(".")[0] == "treeweights_nb"
 
-# %% ../nbs/901_jit.ipynb #a084b090
+# %% ../nbs/901_jit.ipynb #1eea06d3
 def kernel(function: Callable, cache: bool = True) -> Any:
     "Compile `function` on its first call from Python."
     compiled = numba.njit(**OPTIONS)(function)
@@ -59,19 +59,19 @@ def kernel(function: Callable, cache: bool = True) -> Any:
             compiled.enable_caching()
     return compiled
 
-# %% ../nbs/901_jit.ipynb #da2de037
+# %% ../nbs/901_jit.ipynb #b11ea8aa
 helper: Callable[[Callable], Any] = register_jitable(**OPTIONS)
 inline: Callable[[Callable], Any] = register_jitable(forceinline=True, **OPTIONS)
 
 # Numba tests a signed index for being negative at every use, so hot loops index with these.
 unsigned: Any = np.uint64
 
-# %% ../nbs/901_jit.ipynb #b7dc6f4c
+# %% ../nbs/901_jit.ipynb #8d780790
 def as_floats(values: Any) -> Array:
     "`values` as the kernels take them: float64, C-ordered, aligned and writable. Copies only if it must."
     return np.require(values, np.float64, ["C", "A", "W", "E"])
 
-# %% ../nbs/901_jit.ipynb #74c34c7d
+# %% ../nbs/901_jit.ipynb #66ec5b8a
 class _FirstCompileNotice(event.Listener):
     "Prints one line when the first kernel of an interactive process compiles."
 
@@ -89,12 +89,12 @@ class _FirstCompileNotice(event.Listener):
 
 event.register("numba:compile", _FirstCompileNotice())
 
-# %% ../nbs/901_jit.ipynb #ce2a45ad
+# %% ../nbs/901_jit.ipynb #0077054b
 def is_interactive() -> bool:
     "Whether somebody is watching: in a terminal, or in a notebook's kernel."
     return type(sys.stderr).__module__.startswith("ipykernel") or bool(sys.stderr and sys.stderr.isatty())
 
-# %% ../nbs/901_jit.ipynb #fdfda014
+# %% ../nbs/901_jit.ipynb #a427876d
 class _Shared(types.Type):
     "The Numba type of a pointer to a NamedTuple."
 
@@ -139,7 +139,7 @@ def _write_field(context: Any, builder: Any, signature: Any, args: list, name: s
     value = context.cast(builder, args[1], given, shared.field_type(name))
     builder.store(value, shared.field_pointer(builder, args[0], name))
 
-# %% ../nbs/901_jit.ipynb #02c4745b
+# %% ../nbs/901_jit.ipynb #d1b2d4e3
 @intrinsic
 def share(typing: Any, fields: Any) -> tuple:
     "A pointer to a mutable copy of the NamedTuple `fields`."
@@ -147,12 +147,12 @@ def share(typing: Any, fields: Any) -> tuple:
         builder, args[0]
     )
 
-# %% ../nbs/901_jit.ipynb #3264b274
+# %% ../nbs/901_jit.ipynb #7d52c4ff
 def shared_type(fields: tuple) -> Any:
     "The Numba type of `share(fields)`."
     return _Shared(numba.typeof(fields))
 
-# %% ../nbs/901_jit.ipynb #3eadf2f1
+# %% ../nbs/901_jit.ipynb #5f6ef192
 def address_of(compiled: Any, *example: Any) -> int:
     "Compile the kernel `compiled`, which returns an integer, for arguments like `example`; give its address."
     argument_types = tuple(a if isinstance(a, types.Type) else numba.typeof(a) for a in example)
@@ -161,7 +161,7 @@ def address_of(compiled: Any, *example: Any) -> int:
     result = compiled.overloads[argument_types]
     return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
 
-# %% ../nbs/901_jit.ipynb #965c1ca4
+# %% ../nbs/901_jit.ipynb #3fbd14dd
 @intrinsic
 def call(typing: Any, address: Any, arguments: Any) -> tuple:
     "Call the function at `address` with a tuple of `arguments`, of exactly the types it was compiled for."

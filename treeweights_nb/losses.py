@@ -6,7 +6,7 @@
 __all__ = ['LOSSES', 'Loss', 'line_search', 'SquaredLoss', 'weighted_quantile', 'QuantileLoss', 'AbsoluteLoss', 'HuberLoss',
            'PoissonLoss', 'LogisticLoss', 'SoftmaxLoss', 'choose_loss', 'is_built_in', 'evaluate', 'check_derivatives']
 
-# %% ../nbs/601_losses.ipynb #9d869ce1
+# %% ../nbs/601_losses.ipynb #ed90557e
 import copy
 import math
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from scipy.special import expit, logsumexp, softmax, xlogy
 from .jit import Array
 from .parameters import check_number, check_option
 
-# %% ../nbs/601_losses.ipynb #2b478e45
+# %% ../nbs/601_losses.ipynb #c97028d2
 class Loss:
     """What boosting should minimise. Subclass it and write `value`, `gradient` and, if there is one, `hessian`.
 
@@ -105,7 +105,7 @@ class Loss:
         settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
         return f"{type(self).__name__}({settings})"
 
-# %% ../nbs/601_losses.ipynb #3440ed1c
+# %% ../nbs/601_losses.ipynb #b390cf9b
 def line_search(loss: Loss, y: Array, raw: Array, direction: Any, weight: Array) -> float:
     "The w >= 0 for which `raw + w * direction` has the least weighted loss, moving no further than `max_step`."
     pull = (np.broadcast_to(direction, raw.shape).T * weight).T
@@ -125,7 +125,7 @@ def line_search(loss: Loss, y: Array, raw: Array, direction: Any, weight: Array)
         low, high = high, min(4 * high, limit)
     return brentq(slope, low, high, xtol=1e-300, rtol=1e-13, maxiter=200, disp=False)
 
-# %% ../nbs/601_losses.ipynb #f168740e
+# %% ../nbs/601_losses.ipynb #cc4558ae
 class SquaredLoss(Loss):
     "Half the squared residual. Its best constant is the mean."
 
@@ -147,7 +147,7 @@ class SquaredLoss(Loss):
         residual = y - raw
         return residual[0] + np.average(residual - residual[0], weights=weight)
 
-# %% ../nbs/601_losses.ipynb #9091478b
+# %% ../nbs/601_losses.ipynb #9d6beef1
 def weighted_quantile(values: Array, weight: Array, level: float) -> float:
     "The smallest of `values` with at least the share `level` of the weight at or below it."
     if weight.min() == weight.max():
@@ -157,7 +157,7 @@ def weighted_quantile(values: Array, weight: Array, level: float) -> float:
     below = weight[order].cumsum()
     return values[order[np.searchsorted(below, (level - 1e-12) * below[-1])]]
 
-# %% ../nbs/601_losses.ipynb #382e8f93
+# %% ../nbs/601_losses.ipynb #63d521ae
 class QuantileLoss(Loss):
     "The pinball loss, whose best constant is the `quantile` of the responses."
 
@@ -175,7 +175,7 @@ class QuantileLoss(Loss):
     def best_shift(self, y: Array, raw: Array, weight: Array) -> Array | float:
         return weighted_quantile(y - raw, weight, self.quantile)
 
-# %% ../nbs/601_losses.ipynb #0de3b507
+# %% ../nbs/601_losses.ipynb #72ec1c82
 class AbsoluteLoss(Loss):
     "The absolute residual. Its best constant is the median."
 
@@ -190,7 +190,7 @@ class AbsoluteLoss(Loss):
     def best_shift(self, y: Array, raw: Array, weight: Array) -> Array | float:
         return weighted_quantile(y - raw, weight, 0.5)
 
-# %% ../nbs/601_losses.ipynb #132ef522
+# %% ../nbs/601_losses.ipynb #59ff2cee
 class HuberLoss(Loss):
     """Squared for residuals up to `delta`, and absolute beyond.
 
@@ -230,7 +230,7 @@ class HuberLoss(Loss):
         inside = self.hessian(y, raw)
         return inside, (inside - 1) * self.curvature(y, raw) / np.where(inside, 1.0, raw - y)
 
-# %% ../nbs/601_losses.ipynb #c61f7ab5
+# %% ../nbs/601_losses.ipynb #2bafde78
 class PoissonLoss(Loss):
     "Half the Poisson deviance, for counts and rates. The raw prediction is the logarithm of the mean."
 
@@ -259,7 +259,7 @@ class PoissonLoss(Loss):
     def best_shift(self, y: Array, raw: Array, weight: Array) -> Array | float:
         return np.log((weight * y).sum() / (weight * np.exp(raw)).sum())
 
-# %% ../nbs/601_losses.ipynb #2a265016
+# %% ../nbs/601_losses.ipynb #63db9ee7
 class LogisticLoss(Loss):
     "The log loss of two classes. The raw prediction is the log odds of the second."
 
@@ -287,12 +287,12 @@ class LogisticLoss(Loss):
             return super().best_shift(y, raw, weight)
         return np.diff(_log_shares(np.column_stack([1 - y, y]), weight))[0]
 
-# %% ../nbs/601_losses.ipynb #618beb07
+# %% ../nbs/601_losses.ipynb #14f36f4e
 def _log_shares(indicators: Array, weight: Array) -> Array:
     "The logarithm of each class's share of the weight. A class without any gets a finite one."
     return np.log(np.maximum(np.einsum("ik,i->k", indicators, weight) / weight.sum(), 1e-30))
 
-# %% ../nbs/601_losses.ipynb #671ef248
+# %% ../nbs/601_losses.ipynb #e5eacd0c
 class SoftmaxLoss(Loss):
     "The log loss of several classes, with a raw prediction for each."
 
@@ -321,7 +321,7 @@ class SoftmaxLoss(Loss):
     def best_shift(self, y: Array, raw: Array, weight: Array) -> Array | float:
         return super().best_shift(y, raw, weight) if raw.any() else _log_shares(y, weight)
 
-# %% ../nbs/601_losses.ipynb #54e8455b
+# %% ../nbs/601_losses.ipynb #acc813c7
 LOSSES: dict[str, Callable[..., Loss]] = {
     "squared_error": SquaredLoss,
     "mse": SquaredLoss,
@@ -333,7 +333,7 @@ LOSSES: dict[str, Callable[..., Loss]] = {
     "crossentropy": LogisticLoss,
 }
 
-# %% ../nbs/601_losses.ipynb #3a6b1b3d
+# %% ../nbs/601_losses.ipynb #bfb4aedc
 def choose_loss(loss: Any, n_classes: int, quantile: float = 0.5) -> Loss:
     "The loss object that a model's `loss` stands for. `n_classes` is 0 for regression."
     chosen = loss
@@ -359,12 +359,12 @@ def choose_loss(loss: Any, n_classes: int, quantile: float = 0.5) -> Loss:
             raise TypeError(f"{type(chosen).__name__} must define the method `{method}(self, y, raw)`.")
     return chosen
 
-# %% ../nbs/601_losses.ipynb #adf74c06
+# %% ../nbs/601_losses.ipynb #4b9a5f53
 def is_built_in(loss: Loss) -> bool:
     "False for a user's loss, even if it extends one of ours."
     return type(loss) is SoftmaxLoss or type(loss) in LOSSES.values()
 
-# %% ../nbs/601_losses.ipynb #1dc14722
+# %% ../nbs/601_losses.ipynb #6d375124
 def evaluate(loss: Loss, method: str, y: Array, raw: Array) -> Array:
     "Call a method of `loss` on read-only arrays, and check what it returns."
     name, shape = f"{type(loss).__name__}.{method}", raw.shape[:1] if method == "value" else raw.shape
@@ -382,11 +382,11 @@ def evaluate(loss: Loss, method: str, y: Array, raw: Array) -> Array:
         )
     return result
 
-# %% ../nbs/601_losses.ipynb #cf5ffe75
+# %% ../nbs/601_losses.ipynb #5e7ad412
 def _first(array: Array) -> Array:
     return array if array.ndim == 1 else array[:, 0]
 
-# %% ../nbs/601_losses.ipynb #044c3c04
+# %% ../nbs/601_losses.ipynb #35bb57b6
 def check_derivatives(loss: Loss, y: Array, raw: Array) -> None:
     "Raise ValueError if, for most of these rows, a derivative of `loss` is far from the finite difference."
     pairs = [("value", "gradient"), ("gradient", "hessian")][: 1 + loss.is_smooth]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_NON_ZEROS', 'require_memory', 'check_dense', 'keep_largest', 'LazyMatrix']
 
-# %% ../nbs/306_matrices.ipynb #15968db7
+# %% ../nbs/306_matrices.ipynb #ae515cc1
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +19,7 @@ from .threads import join
 
 MAX_NON_ZEROS = 2**31 - 1
 
-# %% ../nbs/306_matrices.ipynb #d3bcb228
+# %% ../nbs/306_matrices.ipynb #f5591cfa
 def require_memory(n_bytes: float, what: str, remedy: str) -> None:
     "Raise MemoryError unless `n_bytes` are available."
     if n_bytes < 2**27:
@@ -32,7 +32,7 @@ def require_memory(n_bytes: float, what: str, remedy: str) -> None:
             f"{what} needs {n_bytes / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB are available. {remedy}"
         )
 
-# %% ../nbs/306_matrices.ipynb #f02aa624
+# %% ../nbs/306_matrices.ipynb #5e63fbac
 def check_dense(*shape: int) -> None:
     "Raise MemoryError unless a dense result of this shape fits in memory."
     remedy = (
@@ -40,7 +40,7 @@ def check_dense(*shape: int) -> None:
     )
     require_memory(8 * np.prod(shape, dtype=float), f"A dense result of shape {shape}", remedy)
 
-# %% ../nbs/306_matrices.ipynb #4771760d
+# %% ../nbs/306_matrices.ipynb #7f3d15c3
 @kernel
 def _mark_largest(indptr: Array, data: Array, heap: Array, keep: Array) -> None:
     k = len(heap)
@@ -70,7 +70,7 @@ def _mark_largest(indptr: Array, data: Array, heap: Array, keep: Array) -> None:
             n_tied -= abs(row[t]) == heap[0]
             marks[t] = (abs(row[t]) > heap[0]) | ((abs(row[t]) == heap[0]) & (n_tied >= 0))
 
-# %% ../nbs/306_matrices.ipynb #83297e87
+# %% ../nbs/306_matrices.ipynb #a0108faf
 def keep_largest(block: csr_array, k: int) -> csr_array:
     "The `k` entries of largest magnitude in each row."
     k, keep = min(k, block.shape[1]), np.ones(len(block.data), bool)
@@ -79,7 +79,7 @@ def keep_largest(block: csr_array, k: int) -> csr_array:
     kept = np.flatnonzero(keep)
     return csr_array((block.data[kept], block.indices[kept], indptr), shape=block.shape)
 
-# %% ../nbs/306_matrices.ipynb #5a17cb3b
+# %% ../nbs/306_matrices.ipynb #0be5c6e9
 class LazyMatrix:
     "A matrix with a row for each query, computed on request."
 
@@ -136,7 +136,7 @@ class LazyMatrix:
         counts = [c for rows in probes for c in self.map_blocks(lambda block, _: np.diff(block.indptr), rows)]
         _check_non_zeros(m * np.minimum(np.concatenate(counts), most_in_row).mean(), copies=2)
 
-# %% ../nbs/306_matrices.ipynb #b9cb594a
+# %% ../nbs/306_matrices.ipynb #34b40ec5
 def _check_non_zeros(count: float, copies: int) -> None:
     what = f"A sparse result with about {count:,.0f} non-zeros"
     remedy = (

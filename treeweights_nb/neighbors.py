@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['strongest_links', 'NeighborsMixin']
 
-# %% ../nbs/702_neighbors.ipynb #ee649573
+# %% ../nbs/702_neighbors.ipynb #f655a0b7
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from .similarity import similarity_matrix
 from .threads import slices
 from .weights import LeafMatrix
 
-# %% ../nbs/702_neighbors.ipynb #d16bb4c3
+# %% ../nbs/702_neighbors.ipynb #804e7a2e
 def _largest_influences(model: Any, points: Array, k: int) -> csr_array:
     fit, blocks = model.fit_, []
     for rows in slices(len(points), 2**24 // (len(fit.training.X) * max(fit.training.n_classes, 1))):
@@ -31,7 +31,7 @@ def _largest_influences(model: Any, points: Array, k: int) -> csr_array:
         blocks.append(keep_largest(csr_array(influence), k))
     return vstack(blocks, format="csr")
 
-# %% ../nbs/702_neighbors.ipynb #b677914b
+# %% ../nbs/702_neighbors.ipynb #6c0186c7
 def _training_similarity(fit: Any, points: Array, n_threads: int) -> LeafMatrix:
     "The similarity of encoded `points` to the training rows. A row of weight 0 is nobody's neighbour."
     leaves = find_leaves(fit.trees, fit.training.X, n_threads)
@@ -44,7 +44,7 @@ def _training_similarity(fit: Any, points: Array, n_threads: int) -> LeafMatrix:
         n_threads,
     )
 
-# %% ../nbs/702_neighbors.ipynb #e162bf1f
+# %% ../nbs/702_neighbors.ipynb #3afe3c5b
 def strongest_links(model: Any, X: Any, k: int, oob: bool = False) -> tuple[str, csr_array]:
     "The name of the best measure that `model` has, and its `k` entries of largest magnitude for each row of `X`."
     if oob or getattr(model.fit_, "has_linear_weights", True):
@@ -54,7 +54,7 @@ def strongest_links(model: Any, X: Any, k: int, oob: bool = False) -> tuple[str,
     fit, points = model.fit_, model._encode_or_training(X)
     return "similarity", _training_similarity(fit, points, model._threads).build(sparse=True, top_k=k)
 
-# %% ../nbs/702_neighbors.ipynb #a17cfaaf
+# %% ../nbs/702_neighbors.ipynb #8e18aee6
 class NeighborsMixin:
     "Gives a model `neighbors`."
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Newton', 'ExactGrower', 'new_grower']
 
-# %% ../nbs/609_newton_trees.ipynb #64d064b4
+# %% ../nbs/609_newton_trees.ipynb #056817eb
 import numpy as np
 
 from .criteria import Criterion, SquaredError
@@ -17,7 +17,7 @@ from .kernels.grow import Grower, Limits
 from .kernels.histogram_trees import HistogramGrower
 from .kernels.traverse import find_leaves
 
-# %% ../nbs/609_newton_trees.ipynb #42db18b4
+# %% ../nbs/609_newton_trees.ipynb #e4bdd4b0
 class Newton(Criterion):
     "Twice the fall in loss that a Newton step promises, when its square is penalised by `l2`."
 
@@ -29,7 +29,7 @@ class Newton(Criterion):
     def score(self, total: float, weight: float) -> float:
         return total * (total / (weight + self.l2))
 
-# %% ../nbs/609_newton_trees.ipynb #1d99ac80
+# %% ../nbs/609_newton_trees.ipynb #c88c5ce5
 class ExactGrower:
     "Like `HistogramGrower`, with every cut between two values of a node on offer."
 
@@ -65,7 +65,7 @@ class ExactGrower:
             shared.leaf_of[others] = find_leaves(tree, self.X[others])[0]
         return len(tree.nodes), tree.sets
 
-# %% ../nbs/609_newton_trees.ipynb #670e7bc2
+# %% ../nbs/609_newton_trees.ipynb #2227ff61
 def new_grower(
     X: Array, n_levels: Array, max_bins: int | None, descent: Descent, seed: int, n_threads: int = 1
 ) -> HistogramGrower | ExactGrower:

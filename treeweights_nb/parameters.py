@@ -6,7 +6,7 @@
 __all__ = ['is_integer', 'check_integer', 'check_number', 'check_option', 'check_count', 'count_columns', 'check_seed',
            'check_threads', 'store_parameters']
 
-# %% ../nbs/806_parameters.ipynb #500b003a
+# %% ../nbs/806_parameters.ipynb #856925a2
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
@@ -17,7 +17,7 @@ from sklearn.utils import check_random_state
 
 from .threads import count_threads
 
-# %% ../nbs/806_parameters.ipynb #95740630
+# %% ../nbs/806_parameters.ipynb #3cb874a2
 def is_integer(value: Any) -> bool:
     "True for an int or a NumPy integer, but not for a bool."
     return isinstance(value, Integral) and not isinstance(value, bool)
@@ -31,7 +31,7 @@ def check_integer(name: str, value: Any, low: int, high: int = 2**31 - 1) -> int
         raise ValueError(f"{name} must be at most {high:,}; got {value:,}.")
     return int(value)
 
-# %% ../nbs/806_parameters.ipynb #ff2d32a8
+# %% ../nbs/806_parameters.ipynb #1c55fbcf
 def check_number(name: str, value: Any, interval: str) -> float:
     "`value`, which must lie in an `interval` written like `(0, 1]` or `[0, inf)`."
     low, high = map(float, interval[1:-1].split(","))
@@ -45,7 +45,7 @@ def check_number(name: str, value: Any, interval: str) -> float:
             return number
     raise ValueError(f"{name} must be a number in {interval}; got {value!r}.")
 
-# %% ../nbs/806_parameters.ipynb #bd468bd7
+# %% ../nbs/806_parameters.ipynb #d6809b16
 def check_option(name: str, value: Any, options: Collection) -> Any:
     "The one of `options` that `value` names, in any letter case."
     for option in options:
@@ -56,7 +56,7 @@ def check_option(name: str, value: Any, options: Collection) -> Any:
             return option
     raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
 
-# %% ../nbs/806_parameters.ipynb #79bdafac
+# %% ../nbs/806_parameters.ipynb #51dc5888
 def check_count(
     name: str, value: Any, total: int, low: int = 1, high: int = 2**31 - 1, rounding: Any = math.floor
 ) -> int:
@@ -67,7 +67,7 @@ def check_count(
         return max(rounding(round(float(value) * total, 9)), low)
     raise ValueError(f"{name} must be an integer of at least {low} or a fraction in (0, 1]; got {value!r}.")
 
-# %% ../nbs/806_parameters.ipynb #3d7e80a1
+# %% ../nbs/806_parameters.ipynb #c62ac0b7
 def count_columns(name: str, value: Any, n_columns: int) -> int:
     "How many of `n_columns` are meant by a count, a fraction, 'sqrt', 'log2' or None."
     if value is None or isinstance(value, str):
@@ -77,7 +77,7 @@ def count_columns(name: str, value: Any, n_columns: int) -> int:
         ]
     return check_count(name, value, n_columns, high=n_columns)
 
-# %% ../nbs/806_parameters.ipynb #31d5c91e
+# %% ../nbs/806_parameters.ipynb #5a4cf68c
 def check_seed(random_state: Any) -> int:
     "An integer seed from an integer, a NumPy generator of either kind, or None for NumPy's global state."
     if isinstance(random_state, np.random.Generator):
@@ -95,7 +95,7 @@ def check_threads(n_jobs: Any) -> int:
         )
     return count_threads(n_jobs)
 
-# %% ../nbs/806_parameters.ipynb #aa38cf17
+# %% ../nbs/806_parameters.ipynb #031e2c44
 def store_parameters(model: Any, arguments: dict) -> None:
     "Set each of a constructor's `locals()` as an attribute of `model`."
     vars(model).update({name: value for name, value in arguments.items() if name != "self"})

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Planter', 'refill', 'new_planter', 'plant_all']
 
-# %% ../nbs/406_planting.ipynb #8e4acb9a
+# %% ../nbs/406_planting.ipynb #2dc958a1
 import threading
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,7 +28,7 @@ from .sampling import Sample, Sampler
 from .threads import in_parallel, progress_bar
 from .tree_settings import read_limits
 
-# %% ../nbs/406_planting.ipynb #02a7750f
+# %% ../nbs/406_planting.ipynb #93909f70
 @dataclass
 class Planter:
     "Makes the trees of one fit."
@@ -90,7 +90,7 @@ class Planter:
     def __getstate__(self) -> dict:
         return vars(self) | {"_growers": {}}
 
-# %% ../nbs/406_planting.ipynb #dc6838ed
+# %% ../nbs/406_planting.ipynb #7605c625
 def refill(
     tree: Trees, training: Training, row_weight: Array, rows: Array, repeats: Array | None = None
 ) -> Trees:
@@ -99,7 +99,7 @@ def refill(
     tree, leaves = prune_empty(tree, find_leaves(tree, X)[0])
     return fill_leaves(tree, rows, leaves, repeats, row_weight, training.y, training.n_classes)
 
-# %% ../nbs/406_planting.ipynb #adb25870
+# %% ../nbs/406_planting.ipynb #8e8af0a9
 def new_planter(
     model: Any,
     training: Training,
@@ -128,7 +128,7 @@ def new_planter(
         training, sampler, criterion, limits, ccp_alpha, n_columns or d, fills_all, data, responses
     )
 
-# %% ../nbs/406_planting.ipynb #f8780676
+# %% ../nbs/406_planting.ipynb #e60b4b7e
 def plant_all(planter: Planter, numbers: range, n_threads: int, verbose: Any) -> tuple[Trees, Array]:
     "The trees with these `numbers`, and a row of packed bits for the training rows that each used."
     stack = Stack(len(numbers))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RandomForest']
 
-# %% ../nbs/402_random_forest.ipynb #6fe28758
+# %% ../nbs/402_random_forest.ipynb #32bba98e
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ from .kernels.traverse import find_leaves, point_batches
 from .parameters import check_number, check_option, store_parameters
 from .tree_settings import choose_criterion
 
-# %% ../nbs/402_random_forest.ipynb #d7862765
+# %% ../nbs/402_random_forest.ipynb #f442f9b8
 class RandomForest(AveragingModel):
     """An average of trees that differ in their rows and columns.
 

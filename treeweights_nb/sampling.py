@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HONEST', 'SCHEMES', 'GROUP_SIZE', 'Sample', 'Sampler']
 
-# %% ../nbs/301_sampling.ipynb #a1b87d23
+# %% ../nbs/301_sampling.ipynb #566bd902
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ HONEST = ("honest_tree", "honest_forest")
 SCHEMES = ("bootstrap", "subsample", None, *HONEST)
 GROUP_SIZE = 2  # honest trees 2g and 2g + 1 share a half-sample
 
-# %% ../nbs/301_sampling.ipynb #62a315cf
+# %% ../nbs/301_sampling.ipynb #27c9dfdc
 class Sample(NamedTuple):
     "The rows of one tree. Row numbers are distinct and ascending."
 
@@ -25,7 +25,7 @@ class Sample(NamedTuple):
     repeats: Array | None = None  # how often each was drawn, if more than once is possible
     filling: Array | None = None  # those that fill the leaves, if they are others
 
-# %% ../nbs/301_sampling.ipynb #1c21e16c
+# %% ../nbs/301_sampling.ipynb #2b5b43f1
 class Sampler:
     "Draws `size` rows for each tree, by one of the `SCHEMES`, from the rows of positive `weight`."
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['similarity_matrix', 'OutOfBagSimilarity', 'out_of_bag_similarity']
 
-# %% ../nbs/303_similarity.ipynb #d7c298ad
+# %% ../nbs/303_similarity.ipynb #9c362071
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +20,7 @@ from .matrices import LazyMatrix
 from .threads import in_parallel
 from .weights import LeafMatrix
 
-# %% ../nbs/303_similarity.ipynb #b71af1c7
+# %% ../nbs/303_similarity.ipynb #c06fb10a
 @kernel
 def _list_points(leaves: Array, number: Array, start: Array, members: Array) -> int:
     "For one tree, number the leaves reached and list their points; return the count. Outputs come zeroed."
@@ -40,7 +40,7 @@ def _list_points(leaves: Array, number: Array, start: Array, members: Array) -> 
             start[at] += 1
     return n_leaves
 
-# %% ../nbs/303_similarity.ipynb #5cd0882d
+# %% ../nbs/303_similarity.ipynb #a51bbea3
 def _fill_with_points(leaves: Array, roots: Array, n_threads: int) -> tuple[Filling, Array]:
     "The filling by the points with these `(trees, points)` leaves, and the new number of each node."
     n_trees, n = leaves.shape
@@ -55,7 +55,7 @@ def _fill_with_points(leaves: Array, roots: Array, n_threads: int) -> tuple[Fill
     new_roots, start = np.cumsum([0, *map(len, starts)]), np.concatenate([*starts, [members.size]])
     return Filling(new_roots, start, members.ravel(), np.empty(0), np.empty(0)), number
 
-# %% ../nbs/303_similarity.ipynb #e9e27538
+# %% ../nbs/303_similarity.ipynb #59bd0f91
 def similarity_matrix(
     roots: Array, leaves_of: Callable[[slice], Array], n_queries: int, leaves: Array, n_threads: int = 1
 ) -> LeafMatrix:
@@ -70,7 +70,7 @@ def similarity_matrix(
 
     return LeafMatrix(filling, queries, (n_queries, leaves.shape[1]), n_threads)
 
-# %% ../nbs/303_similarity.ipynb #99f39fe9
+# %% ../nbs/303_similarity.ipynb #51e2982c
 @dataclass(frozen=True)
 class OutOfBagSimilarity(LazyMatrix):
     "Meetings in out-of-bag leaves, divided by the trees in which both rows are out of bag."
@@ -91,7 +91,7 @@ class OutOfBagSimilarity(LazyMatrix):
 
         return self.meetings.map_blocks(divide, rows)
 
-# %% ../nbs/303_similarity.ipynb #9c257bd6
+# %% ../nbs/303_similarity.ipynb #ec77643d
 def out_of_bag_similarity(roots: Array, leaves: Array, n_threads: int = 1) -> OutOfBagSimilarity:
     "The similarity of the training rows, from their `(trees, rows)` out-of-bag `leaves`."
     n_trees, n = leaves.shape

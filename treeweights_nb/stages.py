@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['by_row', 'loss_targets', 'Stage', 'Booster', 'join_stages']
 
-# %% ../nbs/611_stages.ipynb #31dd0dae
+# %% ../nbs/611_stages.ipynb #8780a165
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,17 +32,17 @@ from treeweights_nb.losses import (
     line_search,
 )
 
-# %% ../nbs/611_stages.ipynb #839ec4e3
+# %% ../nbs/611_stages.ipynb #4145e337
 def by_row(raw: Array) -> Array:
     "An `(outputs, n)` array as a loss sees it: `(n,)` for one output, and otherwise `(n, outputs)`."
     return raw[0] if len(raw) == 1 else raw.T
 
-# %% ../nbs/611_stages.ipynb #a480cb98
+# %% ../nbs/611_stages.ipynb #6c764adf
 def loss_targets(y: Array, n_outputs: int) -> Array:
     "Responses or class numbers as a loss sees them: class indicators if there are several outputs."
     return y if n_outputs == 1 else (y == np.arange(n_outputs)[:, None]).astype(float).T
 
-# %% ../nbs/611_stages.ipynb #2dd6e72b
+# %% ../nbs/611_stages.ipynb #45cf2a64
 class Stage(NamedTuple):
     "One finished tree. Bytes are much quicker to copy and to join than records."
 
@@ -51,7 +51,7 @@ class Stage(NamedTuple):
     sets: bytes
     step_size: float
 
-# %% ../nbs/611_stages.ipynb #3aa00fb3
+# %% ../nbs/611_stages.ipynb #065c182e
 class Booster:
     "Adds trees to a `Descent`, one stage at a time."
 
@@ -165,7 +165,7 @@ _COMPILED = {
     SoftmaxLoss: softmax_derivatives,
 }
 
-# %% ../nbs/611_stages.ipynb #6d68e35f
+# %% ../nbs/611_stages.ipynb #6572d33c
 def join_stages(stages: list[Stage], learning_rate: float) -> tuple[Trees, Array]:
     "The trees laid end to end, and their nodes' accounts, all scaled by learning rate and step size."
     nodes = np.frombuffer(bytearray().join(stage.nodes for stage in stages), NODE)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['save', 'load']
 
-# %% ../nbs/807_storage.ipynb #81ad1c5e
+# %% ../nbs/807_storage.ipynb #107fd0bf
 import os
 from dataclasses import replace
 from typing import Any
@@ -34,7 +34,7 @@ _MODELS: dict[str, Any] = {
     "stage": DecisionTree,
 }
 
-# %% ../nbs/807_storage.ipynb #d346d4ee
+# %% ../nbs/807_storage.ipynb #830d61b4
 def _packed(arrays: dict[str, Array], rules: dict, n_threads: int) -> list[tuple[str, Array]]:
     "The members that stand for `arrays`. Labels keep their type."
     members = dict(arrays)
@@ -50,7 +50,7 @@ def _packed(arrays: dict[str, Array], rules: dict, n_threads: int) -> list[tuple
 
 _NODE_PARTS = ("threshold", "jump", "question")
 
-# %% ../nbs/807_storage.ipynb #f134bc3c
+# %% ../nbs/807_storage.ipynb #6c8e24da
 def _unpacked(arrays: dict[str, Array]) -> dict[str, Array]:
     "The inverse of `_packed`, but for the types."
     sizes = arrays.pop("trees.sizes")
@@ -61,7 +61,7 @@ def _unpacked(arrays: dict[str, Array]) -> dict[str, Array]:
     np.copyto(start[1:], sizes, casting="safe")
     return arrays | {"trees.nodes": nodes, "trees.start": np.cumsum(start, out=start)}
 
-# %% ../nbs/807_storage.ipynb #7e55c15b
+# %% ../nbs/807_storage.ipynb #5bdcafdf
 class _Absent:
     "Stands for a user's criterion or loss that was not passed to `load`."
 
@@ -91,7 +91,7 @@ class _AbsentLoss(_Absent, Loss):
     of_residuals: Any = link
     value: Any = _Absent._object
 
-# %% ../nbs/807_storage.ipynb #15cb3c3b
+# %% ../nbs/807_storage.ipynb #64351f85
 def _encoded(name: str, value: Any) -> Any:
     if isinstance(value, _Absent):
         return {"own": value.name}
@@ -104,13 +104,13 @@ def _encoded(name: str, value: Any) -> Any:
             f"Cannot save {name}: {error}. Use text, numbers or dates, or store the model with pickle."
         ) from None
 
-# %% ../nbs/807_storage.ipynb #de30524b
+# %% ../nbs/807_storage.ipynb #71d2edae
 def _decoded(name: str, plain: Any) -> Any:
     if isinstance(plain, dict) and "own" in plain:
         return {"criterion": _AbsentCriterion, "loss": _AbsentLoss}[name](str(plain["own"]))
     return from_plain(plain)
 
-# %% ../nbs/807_storage.ipynb #f1dcbe5f
+# %% ../nbs/807_storage.ipynb #3c11317f
 def _supply(model: Any, role: str, code: Any) -> None:
     "Put the user's `code` in the place of its stand-ins."
     holders = [holder for holder in (model, model.fit_) if isinstance(getattr(holder, role, None), _Absent)]
@@ -132,7 +132,7 @@ def _supply(model: Any, role: str, code: Any) -> None:
             )
         model._fit = replace(fit, loss=loss)
 
-# %% ../nbs/807_storage.ipynb #69e90cc6
+# %% ../nbs/807_storage.ipynb #aedd5565
 def save(model: Any, path: str | os.PathLike) -> None:
     "Write the fitted `model` to `path`. The models' `save` method calls this."
     state = to_state(model.fit_)
@@ -150,7 +150,7 @@ def save(model: Any, path: str | os.PathLike) -> None:
     header["fields"] = {name: _encoded(name, value) for name, value in state.items() if name not in arrays}
     write_archive(path, header, _packed(arrays, RULES[KINDS[header["kind"]]], model._threads))
 
-# %% ../nbs/807_storage.ipynb #00621964
+# %% ../nbs/807_storage.ipynb #1788004b
 def _read_model(file: Any) -> Any:
     header, arrays = read_archive(file)
     check_format(header["format"])
@@ -164,7 +164,7 @@ def _read_model(file: Any) -> Any:
     )
     return model
 
-# %% ../nbs/807_storage.ipynb #3c9c2896
+# %% ../nbs/807_storage.ipynb #681b3993
 def load(path: str | os.PathLike, criterion: Criterion | None = None, loss: Loss | None = None) -> Any:
     """The model that `save` wrote to `path`. No code from the file is run, and every index in it is checked.
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['count_threads', 'slices', 'in_parallel', 'stop_if_cancelled', 'join', 'progress_bar']
 
-# %% ../nbs/903_threads.ipynb #29814875
+# %% ../nbs/903_threads.ipynb #faf017f3
 import functools
 import os
 import threading
@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from .jit import Array, is_interactive
 
-# %% ../nbs/903_threads.ipynb #cbc073c3
+# %% ../nbs/903_threads.ipynb #f0c41e5a
 # Reading the container's CPU quota takes longer than predicting a row.
 _n_cores = functools.cache(joblib.cpu_count)
 _this_thread = threading.local()
@@ -34,18 +34,18 @@ def _pool() -> ThreadPoolExecutor:
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
-# %% ../nbs/903_threads.ipynb #ffec2e58
+# %% ../nbs/903_threads.ipynb #6c22f50a
 def count_threads(n_jobs: int | None) -> int:
     "The threads that `n_jobs` asks for: `None` is one, -1 every core, -2 all but one."
     return 1 if n_jobs is None else int(n_jobs) if n_jobs > 0 else max(_n_cores() + 1 + int(n_jobs), 1)
 
-# %% ../nbs/903_threads.ipynb #3d4ee503
+# %% ../nbs/903_threads.ipynb #75a2d202
 def slices(length: int, size: int) -> list[slice]:
     "`range(length)` in nearly equal pieces of at most `size`."
     count = -(-length // max(size, 1))
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
 
-# %% ../nbs/903_threads.ipynb #54747acc
+# %% ../nbs/903_threads.ipynb #e7bf300e
 def in_parallel(function: Callable, pieces: Sequence, n_threads: int) -> list:
     "`[function(piece) for piece in pieces]` on up to `n_threads` threads."
     if n_threads == 1 or len(pieces) <= 1:
@@ -75,13 +75,13 @@ def in_parallel(function: Callable, pieces: Sequence, n_threads: int) -> list:
         raise errors[0]
     return results
 
-# %% ../nbs/903_threads.ipynb #6bab47d9
+# %% ../nbs/903_threads.ipynb #0f25e509
 def stop_if_cancelled() -> None:
     "Leave this piece if another piece of the same call has failed or was interrupted."
     if getattr(_this_thread, "errors", None):
         raise CancelledError
 
-# %% ../nbs/903_threads.ipynb #dedfee0f
+# %% ../nbs/903_threads.ipynb #f10b0ade
 def join(arrays: list, n_threads: int) -> Array:
     "`np.concatenate`. Each array is dropped from the list once it is copied."
     ends = np.cumsum([0, *map(len, arrays)]).tolist()
@@ -93,7 +93,7 @@ def join(arrays: list, n_threads: int) -> Array:
     in_parallel(copy, range(len(arrays)), n_threads if joined.nbytes > 2**22 else 1)
     return joined
 
-# %% ../nbs/903_threads.ipynb #d3fbe50c
+# %% ../nbs/903_threads.ipynb #c3df75fa
 def progress_bar(total: int, verbose: Any, unit: str = "tree") -> tqdm:
     "A tqdm bar that follows a model's `verbose` setting."
     if verbose == "auto":

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CRITERIA', 'choose_criterion', 'choose_estimate', 'read_limits']
 
-# %% ../nbs/405_settings.ipynb #35a0ca38
+# %% ../nbs/405_settings.ipynb #59feac38
 import math
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +21,7 @@ from .splitting.distribution import MaximumMeanDiscrepancy, QuantileBands
 from .splitting.partial import PartialLinear, PartialQuadratic
 from .splitting.poisson import Poisson
 
-# %% ../nbs/405_settings.ipynb #84ae2664
+# %% ../nbs/405_settings.ipynb #8e8afaf6
 CRITERIA: dict[str, Callable[[], Criterion]] = {
     "squared_error": SquaredError,
     "mse": SquaredError,
@@ -59,7 +59,7 @@ def choose_criterion(criterion: Any, task: str) -> Criterion:
         )
     return chosen
 
-# %% ../nbs/405_settings.ipynb #cb862d46
+# %% ../nbs/405_settings.ipynb #4d19b860
 def choose_estimate(criterion: Criterion, task: str, training: Training) -> str:
     "What `predict` will make of the weights."
     if (task == "Gradient" or isinstance(criterion, PartialLinear)) and training.schema.n_levels[0]:
@@ -71,7 +71,7 @@ def choose_estimate(criterion: Criterion, task: str, training: Training) -> str:
         return "polynomial"
     return "median" if task == "Quantile" or isinstance(criterion, AbsoluteError) else "mean"
 
-# %% ../nbs/405_settings.ipynb #0f169b53
+# %% ../nbs/405_settings.ipynb #d2bf5220
 def read_limits(model: Any, training: Training, n_columns: int) -> Limits:
     "The growth limits of `model`, for trees that see `n_columns` columns."
     n, max_features = int(np.count_nonzero(training.weight)), model.max_features

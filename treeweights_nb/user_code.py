@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['numeric_attributes', 'as_record', 'checked', 'captured', 'find_method', 'explain_failure']
 
-# %% ../nbs/906_user_code.ipynb #7a528790
+# %% ../nbs/906_user_code.ipynb #72ba0b66
 import inspect
 import linecache
 import numbers
@@ -20,7 +20,7 @@ from numba.extending import intrinsic, register_jitable
 
 from .jit import OPTIONS, Array
 
-# %% ../nbs/906_user_code.ipynb #54ecc2c3
+# %% ../nbs/906_user_code.ipynb #756b04cc
 def numeric_attributes(thing: Any, **more: float) -> Array:
     "One record in an array: the public numbers and numeric sequences of `thing` and its class, and `more`."
     fields = {name: np.asarray(value) for name, value in more.items()}
@@ -33,7 +33,7 @@ def numeric_attributes(thing: Any, **more: float) -> Array:
     record = np.dtype([(name, value.dtype, value.shape) for name, value in fields.items()], align=True)
     return np.array([tuple(fields.values())], record)
 
-# %% ../nbs/906_user_code.ipynb #a9088463
+# %% ../nbs/906_user_code.ipynb #27d37c5a
 @intrinsic
 def as_record(typing: Any, raw: Any, record: Any) -> tuple:
     "In compiled code, the bytes of the array `raw` as one record of the dtype `record`."
@@ -44,13 +44,13 @@ def as_record(typing: Any, raw: Any, record: Any) -> tuple:
 
     return record.dtype(raw, record), generate
 
-# %% ../nbs/906_user_code.ipynb #8a6bef3c
+# %% ../nbs/906_user_code.ipynb #9344190d
 def checked(method: Callable) -> Any:
     "A copy of `method` that compiled code can call, with bounds checks. Numba has no memory of the copy."
     copy = FunctionType(method.__code__, method.__globals__, None, method.__defaults__, method.__closure__)
     return register_jitable(forceinline=True, boundscheck=True, **OPTIONS)(copy)
 
-# %% ../nbs/906_user_code.ipynb #4e94e043
+# %% ../nbs/906_user_code.ipynb #eb91b318
 def captured(method: Callable) -> tuple:
     "A hashable record of the globals and enclosed variables that `method` reads."
     found = inspect.getclosurevars(method)
@@ -59,7 +59,7 @@ def captured(method: Callable) -> tuple:
         for name, value in (dict(found.globals) | dict(found.nonlocals)).items()
     )
 
-# %% ../nbs/906_user_code.ipynb #c773f8d6
+# %% ../nbs/906_user_code.ipynb #54b164a6
 def find_method(thing: Any, base: type, name: str, required: bool = True) -> Callable:
     "The function behind the method `name` of `thing`. It must take the arguments that it does in `base`."
     method, model = inspect.getattr_static(type(thing), name), getattr(base, name)
@@ -71,7 +71,7 @@ def find_method(thing: Any, base: type, name: str, required: bool = True) -> Cal
         raise TypeError(f"{type(thing).__name__}.{name} must be a plain, undecorated method: `{heading}`.")
     return method
 
-# %% ../nbs/906_user_code.ipynb #b6677139
+# %% ../nbs/906_user_code.ipynb #4154f993
 _CAUSES = {
     r"NRT|Only accept returning of array": "It creates an array; write that step as a loop",
     r"Untyped global name '(\w+)'.*'function'": "It calls the plain Python function `{}`, which needs @numba.njit",
@@ -84,7 +84,7 @@ _CAUSES = {
     r"((?:Unknown attribute|Untyped global|Cannot unify|Can't unify|No conversion).*)": "{}",
 }
 
-# %% ../nbs/906_user_code.ipynb #6c3a78a6
+# %% ../nbs/906_user_code.ipynb #785c099b
 def explain_failure(method: Callable, error: Exception) -> str:
     "A short account of why Numba could not compile `method`."
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))

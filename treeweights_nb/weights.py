@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LeafMatrix', 'weight_matrix', 'out_of_bag_leaves', 'out_of_bag_matrix', 'effective_sizes']
 
-# %% ../nbs/302_weights.ipynb #0faf1c26
+# %% ../nbs/302_weights.ipynb #66b9a3be
 import operator
 import threading
 from collections.abc import Callable
@@ -24,7 +24,7 @@ from .kernels.traverse import NO_LEAF, find_leaves, point_batches
 from .matrices import LazyMatrix
 from .threads import in_parallel, slices, stop_if_cancelled
 
-# %% ../nbs/302_weights.ipynb #07605116
+# %% ../nbs/302_weights.ipynb #f664a138
 @dataclass(frozen=True)
 class LeafMatrix(LazyMatrix):
     "The product of the leaves that queries reach and the rows that fill them."
@@ -122,7 +122,7 @@ class LeafMatrix(LazyMatrix):
         groups = slices(len(q.leaves), -(-len(q.leaves) // n_groups))
         return reduce(operator.iadd, in_parallel(add_trees, groups, self.n_threads))
 
-# %% ../nbs/302_weights.ipynb #e7f66128
+# %% ../nbs/302_weights.ipynb #724b5188
 def weight_matrix(
     trees: Trees, row_weight: Array, X: Array, scale: bool = True, n_threads: int = 1
 ) -> LeafMatrix:
@@ -142,7 +142,7 @@ def weight_matrix(
     filling = Filling(trees.roots, trees.start, trees.members, uneven, trees.weight if scale else np.empty(0))
     return LeafMatrix(filling, queries, (len(X), len(row_weight)), n_threads)
 
-# %% ../nbs/302_weights.ipynb #639bd196
+# %% ../nbs/302_weights.ipynb #7c628289
 def out_of_bag_leaves(trees: Trees, X: Array, in_sample: Array, rows: slice, n_threads: int = 1) -> Array:
     "The leaves of the training `rows`, with `NO_LEAF` in each tree whose packed bits `in_sample` hold the row."
     leaves, skip = find_leaves(trees, X[rows], n_threads), rows.start % 8
@@ -152,7 +152,7 @@ def out_of_bag_leaves(trees: Trees, X: Array, in_sample: Array, rows: slice, n_t
     leaves |= held.view(np.int8) * np.int8(NO_LEAF)  # NO_LEAF has every bit set
     return leaves
 
-# %% ../nbs/302_weights.ipynb #fcecfff4
+# %% ../nbs/302_weights.ipynb #0dd38d87
 def out_of_bag_matrix(
     weights: LeafMatrix, leaves_of: Callable[[slice], Array], fills_all: bool
 ) -> LeafMatrix:
@@ -168,7 +168,7 @@ def out_of_bag_matrix(
 
     return replace(weights, queries=queries)
 
-# %% ../nbs/302_weights.ipynb #28372f2e
+# %% ../nbs/302_weights.ipynb #c3d22e11
 def effective_sizes(weights: LazyMatrix) -> Array:
     "One over the sum of squares, for each row of `weights`."
 

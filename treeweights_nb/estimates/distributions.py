@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['renumber', 'weighted_quantiles', 'weighted_cdf', 'quantile_errors', 'read_numbers']
 
-# %% ../../nbs/504_distributions.ipynb #fb582be1
+# %% ../../nbs/504_distributions.ipynb #a8fd15e9
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from ..matrices import require_memory
 from ..threads import stop_if_cancelled
 from ..weights import LeafMatrix, weight_matrix
 
-# %% ../../nbs/504_distributions.ipynb #4fa5d791
+# %% ../../nbs/504_distributions.ipynb #7aef7e51
 def renumber(trees: Trees, row_weight: Array, y: Array) -> tuple[Trees, Array, Array]:
     "The same three, with the training rows numbered in ascending order of `y`."
     order, place = np.argsort(y, kind="stable"), np.empty(len(y), np.int32)
@@ -28,7 +28,7 @@ def renumber(trees: Trees, row_weight: Array, y: Array) -> tuple[Trees, Array, A
     start = trees.start - first if first else trees.start
     return trees._replace(start=start, members=place[trees.members[first:stop]]), row_weight[order], y[order]
 
-# %% ../../nbs/504_distributions.ipynb #d878c2f7
+# %% ../../nbs/504_distributions.ipynb #ba4aa942
 class _Totals(NamedTuple):
     "One thread's memory. Between queries, `opened` and `rows` are zero."
 
@@ -40,7 +40,7 @@ class _Totals(NamedTuple):
     rows: Array
     wanted: Array  # the bucket of each target
 
-# %% ../../nbs/504_distributions.ipynb #5d8af623
+# %% ../../nbs/504_distributions.ipynb #be0e5213
 @inline
 def _total_buckets(r: Filling, own_row: int, t: _Totals) -> None:
     buckets, shift, total = t.buckets, t.shift & 31, 0.0
@@ -55,7 +55,7 @@ def _total_buckets(r: Filling, own_row: int, t: _Totals) -> None:
     for b in range(len(buckets)):
         buckets[b], total = total, total + buckets[b]
 
-# %% ../../nbs/504_distributions.ipynb #94d77c21
+# %% ../../nbs/504_distributions.ipynb #d9d904b6
 @inline
 def _total_rows(r: Filling, own_row: int, t: _Totals) -> None:
     "In the opened buckets, set `t.rows` to running totals that end where the next bucket starts."
@@ -73,7 +73,7 @@ def _total_rows(r: Filling, own_row: int, t: _Totals) -> None:
             for i in range(len(rows)):
                 rows[i] = through if rows[i] == total else min(below + rows[i], through)
 
-# %% ../../nbs/504_distributions.ipynb #6194ca86
+# %% ../../nbs/504_distributions.ipynb #d0c8ccc2
 @inline
 def _first_to_reach(totals: Array, low: int, length: int, target: float) -> int:
     "A binary search of `totals[low : low + length]`, without branches."
@@ -83,7 +83,7 @@ def _first_to_reach(totals: Array, low: int, length: int, target: float) -> int:
         length -= half
     return low
 
-# %% ../../nbs/504_distributions.ipynb #f8f83e28
+# %% ../../nbs/504_distributions.ipynb #37a41376
 @kernel
 def _search(r: Filling, q: Queries, first: int, targets: Array, inverse: bool, t: _Totals, out: Array) -> int:
     "The rows at the levels `targets` if `inverse`, else the levels at these rows. Returns how many queries are done."
@@ -114,7 +114,7 @@ def _search(r: Filling, q: Queries, first: int, targets: Array, inverse: bool, t
             return i + 1
     return len(out)
 
-# %% ../../nbs/504_distributions.ipynb #67ead0db
+# %% ../../nbs/504_distributions.ipynb #34117e73
 def _search_all(weights: LeafMatrix, targets: Array, inverse: bool) -> Array:
     (m, n), k, n_trees = weights.shape, targets.shape[-1], len(weights.filling.roots) - 1
     require_memory(24.0 * m * k, f"A result of shape {(m, k)}", "Ask for fewer rows at a time.")
@@ -136,7 +136,7 @@ def _search_all(weights: LeafMatrix, targets: Array, inverse: bool) -> Array:
     weights.each_piece(search)
     return out
 
-# %% ../../nbs/504_distributions.ipynb #1c0fa8c3
+# %% ../../nbs/504_distributions.ipynb #a8dbdc95
 def weighted_quantiles(weights: LeafMatrix, values: Array, levels: Array) -> Array:
     """The `(m, k)` quantiles of `values` under each row of `weights`, taking the columns in their order.
 
@@ -145,13 +145,13 @@ def weighted_quantiles(weights: LeafMatrix, values: Array, levels: Array) -> Arr
     rows = _search_all(weights, levels, True).astype(np.int64)
     return np.where(rows < 0, np.nan, values[rows])
 
-# %% ../../nbs/504_distributions.ipynb #3ad9cc6f
+# %% ../../nbs/504_distributions.ipynb #ff844b20
 def weighted_cdf(weights: LeafMatrix, values: Array, limits: Array) -> Array:
     "The `(m, k)` weight of the ascending `values` that are at most each of the k `limits`."
     counts = np.searchsorted(values, limits, side="right")
     return _search_all(weights, np.maximum(counts - 1.0, 0), False) * (counts > 0)
 
-# %% ../../nbs/504_distributions.ipynb #609949a9
+# %% ../../nbs/504_distributions.ipynb #b209243a
 def quantile_errors(
     trees: Trees, row_weight: Array, values: Array, X: Array, level: float, n_threads: int
 ) -> Array:
@@ -167,7 +167,7 @@ def quantile_errors(
     rise, run = np.diff(weighted_quantiles(weights, values, around))[:, 0], np.diff(around)[:, 0]
     return error * rise / np.maximum(run, 1e-12)
 
-# %% ../../nbs/504_distributions.ipynb #8596cc5a
+# %% ../../nbs/504_distributions.ipynb #7ca8c5b7
 def read_numbers(name: str, given: Any, low: float = -np.inf, high: float = np.inf) -> Array:
     "A number or a flat list of numbers from `low` to `high`, as an array of 0 or 1 dimensions."
     numbers = np.asarray(given)

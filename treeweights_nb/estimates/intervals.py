@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Calibration', 'calibrate']
 
-# %% ../../nbs/505_intervals.ipynb #4c2438c0
+# %% ../../nbs/505_intervals.ipynb #c49fddcb
 import math
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from ..jit import Array
 
-# %% ../../nbs/505_intervals.ipynb #f63d370f
+# %% ../../nbs/505_intervals.ipynb #47645163
 class Calibration(NamedTuple):
     "How to correct a model's intervals."
 
@@ -25,7 +25,7 @@ class Calibration(NamedTuple):
         width = bounds[:, 1:] - bounds[:, :1]
         return bounds + np.maximum(self.stretch * (width + self.padding), -width / 2) * [-1, 1]
 
-# %% ../../nbs/505_intervals.ipynb #2f5fa00b
+# %% ../../nbs/505_intervals.ipynb #2b760eed
 def calibrate(bounds: Array, y: Array, weight: Array, level: float) -> Calibration:
     "The correction that makes the `(n, 2)` held-out `bounds` cover `y`. Rows whose bounds are NaN do not count."
     counted = (weight > 0) & ~np.isnan(bounds[:, 0])

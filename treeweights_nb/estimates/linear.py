@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['local_linear', 'choose_features']
 
-# %% ../../nbs/507_local_linear.ipynb #c84b5adc
+# %% ../../nbs/507_local_linear.ipynb #d3ef1a4f
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..matrices import LazyMatrix
 from ..parameters import is_integer
 from ..threads import slices
 
-# %% ../../nbs/507_local_linear.ipynb #d540db98
+# %% ../../nbs/507_local_linear.ipynb #80f5dae8
 @inline
 def _local_mean(rows: Array, weight: Array, table: Array, j: int) -> float:
     origin, total, mass = np.nan, 0.0, 0.0
@@ -46,7 +46,7 @@ def _local_moments(
                 for k in range(len(centred)):
                     sums[k] += part * centred[k]
 
-# %% ../../nbs/507_local_linear.ipynb #db2f0c80
+# %% ../../nbs/507_local_linear.ipynb #bb8e97e6
 def _solve_planes(means: Array, covariances: Array, points: Array, ridge: Array) -> tuple[Array, Array]:
     p, diagonal = points.shape[1], np.arange(points.shape[1])
     offset = np.nan_to_num(points - means[:, :p])
@@ -57,7 +57,7 @@ def _solve_planes(means: Array, covariances: Array, points: Array, ridge: Array)
     slopes = np.linalg.solve(gram, covariances[:, :, p:] * scale) * scale
     return means[:, p:] + np.einsum("qj,qjk->qk", offset, slopes), slopes.mT
 
-# %% ../../nbs/507_local_linear.ipynb #4f259c51
+# %% ../../nbs/507_local_linear.ipynb #72754571
 def local_linear(
     weights: LazyMatrix, X: Array, y: Array, points: Array, ridge: float | None
 ) -> tuple[Array, Array]:
@@ -90,7 +90,7 @@ def local_linear(
     weights.map_blocks(fill)
     return values, slopes / unit
 
-# %% ../../nbs/507_local_linear.ipynb #801c3e0f
+# %% ../../nbs/507_local_linear.ipynb #b117f1ca
 def choose_features(features: Any, schema: Schema) -> list[int]:
     "The positions of the numeric columns that `features` names or counts; all of them for None."
     labels, numeric = schema.labels, np.flatnonzero(schema.n_levels == 0).tolist()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['has_numeric_response', 'WeightedMethods']
 
-# %% ../../nbs/501_estimators.ipynb #35a266ac
+# %% ../../nbs/501_estimators.ipynb #4981107b
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,12 @@ from ..jit import Array
 from ..matrices import require_memory
 from ..parameters import check_integer, check_number, check_option, check_seed
 
-# %% ../../nbs/501_estimators.ipynb #3eaa1409
+# %% ../../nbs/501_estimators.ipynb #05445319
 def has_numeric_response(model: Any) -> bool:
     "Whether `model` is for any task but classification."
     return not model._classifies()
 
-# %% ../../nbs/501_estimators.ipynb #aafbd359
+# %% ../../nbs/501_estimators.ipynb #c1812092
 class WeightedMethods:
     "What the weights of a regression tree or forest give, besides `predict`."
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fit_parabolas', 'derivatives', 'derivative_pulls']
 
-# %% ../../nbs/506_local_polynomials.ipynb #e45d40a6
+# %% ../../nbs/506_local_polynomials.ipynb #fc125489
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -13,7 +13,7 @@ from ..jit import Array, kernel, unsigned
 from ..matrices import LazyMatrix
 from ..splitting.partial import quadratic_basis
 
-# %% ../../nbs/506_local_polynomials.ipynb #8eb98f73
+# %% ../../nbs/506_local_polynomials.ipynb #d1c0bd8f
 @kernel
 def _fit_rows(
     indptr: Array, indices: Array, data: Array, x: Array, y: Array, work: Array, out: Array
@@ -36,7 +36,7 @@ def _fit_rows(
             for j, number in enumerate(basis + fitted + (origin + mean,)):
                 out[i, k, j] = number
 
-# %% ../../nbs/506_local_polynomials.ipynb #b39ceb9c
+# %% ../../nbs/506_local_polynomials.ipynb #ed9a60d0
 def fit_parabolas(weights: LazyMatrix, x: Array, y: Array) -> Array:
     "For each row of `weights`, the fits of the `(n, outputs)` `y` on `x`, for `derivatives` to read."
     out, x = np.full((weights.shape[0], y.shape[1], 8), np.nan), np.array(x)
@@ -48,7 +48,7 @@ def fit_parabolas(weights: LazyMatrix, x: Array, y: Array) -> Array:
     weights.map_blocks(fill)
     return out
 
-# %% ../../nbs/506_local_polynomials.ipynb #0be438eb
+# %% ../../nbs/506_local_polynomials.ipynb #56bc3c54
 def derivatives(parabolas: Array, x: Array) -> Array:
     "The `(m, outputs, 3)` value, slope and second derivative of each of `parabolas` at its own `x`."
     centre, scale, skew, flatten, level, slope, bend, mean = np.moveaxis(parabolas, 2, 0)
@@ -57,7 +57,7 @@ def derivatives(parabolas: Array, x: Array) -> Array:
     second = np.where(missing, np.nan, 2 * bend * scale * scale)
     return np.stack([value, (slope + bend * (2 * a - skew)) * scale, second], axis=2)
 
-# %% ../../nbs/506_local_polynomials.ipynb #72cc2360
+# %% ../../nbs/506_local_polynomials.ipynb #10a1baee
 def derivative_pulls(
     parabolas: Array, at: Array, x: Array, y: Array, order: int, block: csr_array, rows: slice
 ) -> Array:

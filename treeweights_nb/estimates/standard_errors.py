@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['positive_mean', 'little_bags', 'standard_errors', 'errors_from_pulls']
 
-# %% ../../nbs/503_standard_errors.ipynb #a7f78ba7
+# %% ../../nbs/503_standard_errors.ipynb #086890dd
 from collections.abc import Callable
 
 import numpy as np
@@ -18,13 +18,13 @@ from ..kernels.traverse import NO_LEAF, find_leaves
 from ..threads import in_parallel, slices
 from ..weights import weight_matrix
 
-# %% ../../nbs/503_standard_errors.ipynb #9efc4d11
+# %% ../../nbs/503_standard_errors.ipynb #bfb9808d
 def positive_mean(estimate: Array, error: Array) -> Array:
     "The mean of a normal distribution, given that it is positive."
     ratio = np.divide(estimate, error, out=np.zeros_like(estimate), where=error > 0)
     return np.maximum(estimate + error * np.sqrt(2 / np.pi) / erfcx(-ratio / np.sqrt(2)), 0)
 
-# %% ../../nbs/503_standard_errors.ipynb #472516c1
+# %% ../../nbs/503_standard_errors.ipynb #5eae2c99
 @kernel
 def _sum_pairs(psi: Array, sums: Array) -> None:
     for pair in range(len(psi) // 2):
@@ -38,7 +38,7 @@ def _sum_pairs(psi: Array, sums: Array) -> None:
                 sums[3, i] += product
                 sums[4, i] += product * product
 
-# %% ../../nbs/503_standard_errors.ipynb #92136c0a
+# %% ../../nbs/503_standard_errors.ipynb #7ed777a9
 def little_bags(psi: Array) -> Array:
     "Standard errors from `(trees, points)` deviations, which are NaN where a tree does not count."
     sums, unit = np.zeros((5, psi.shape[1])), np.fmax.reduce(np.abs(psi), initial=1e-300)
@@ -49,7 +49,7 @@ def little_bags(psi: Array) -> Array:
     error = np.sqrt(np.maximum(product_square - product**2, 0) / (n_pairs - 1))
     return unit * np.sqrt(positive_mean(product - mean**2 + own_noise, error) + own_noise)
 
-# %% ../../nbs/503_standard_errors.ipynb #6e44b88f
+# %% ../../nbs/503_standard_errors.ipynb #6337ce29
 @kernel
 def _deviations(trees: Trees, leaves: Array, means: Array, gradient: Array, psi: Array) -> None:
     for m in range(len(leaves)):
@@ -62,7 +62,7 @@ def _deviations(trees: Trees, leaves: Array, means: Array, gradient: Array, psi:
                     total += gradient[i, j] * (values[unsigned(leaves[m, i]), j] - means[i, j])
             psi[m, i] = total
 
-# %% ../../nbs/503_standard_errors.ipynb #54d0bf52
+# %% ../../nbs/503_standard_errors.ipynb #2ed817ae
 def standard_errors(trees: Trees, leaves: Array, means: Array, gradient: Array, n_threads: int = 1) -> Array:
     "The standard errors of a function of the `(points, values)` `means` of `leaves`, given its `gradient` there."
 
@@ -74,7 +74,7 @@ def standard_errors(trees: Trees, leaves: Array, means: Array, gradient: Array, 
 
     return np.concatenate(in_parallel(errors, slices(len(means), max(2**19 // len(leaves), 1)), n_threads))
 
-# %% ../../nbs/503_standard_errors.ipynb #d77eb916
+# %% ../../nbs/503_standard_errors.ipynb #198658d7
 @kernel
 def _mean_pulls(
     trees: Trees, row_weight: Array, leaves: Array, block: tuple, pull: Array, psi: Array
@@ -90,7 +90,7 @@ def _mean_pulls(
                 total += row_weight[row] * pull[row]
             psi[m, i] = total / trees.weight[node]
 
-# %% ../../nbs/503_standard_errors.ipynb #29290ad1
+# %% ../../nbs/503_standard_errors.ipynb #bcd07502
 def errors_from_pulls(
     trees: Trees, row_weight: Array, X: Array, pulls: Callable, n_threads: int = 1
 ) -> Array:

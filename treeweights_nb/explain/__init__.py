@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['label_issues', 'outlier_scores', 'prototypes', 'embed', 'permutation_importance', 'shap_values', 'ProximityImputer']
 
-# %% ../../nbs/701_explain.ipynb #2232fa66
+# %% ../../nbs/701_explain.ipynb #4221b408
 from .embedding import embed
 from .imputer import ProximityImputer
 from .labels import label_issues

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['similarity_times', 'embed']
 
-# %% ../../nbs/708_embedding.ipynb #fece3024
+# %% ../../nbs/708_embedding.ipynb #bb26bc81
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -22,7 +22,7 @@ from ..kernels.traverse import find_leaves, point_batches
 from ..parameters import check_integer
 from ..threads import in_parallel, slices
 
-# %% ../../nbs/708_embedding.ipynb #b6220f6b
+# %% ../../nbs/708_embedding.ipynb #b1695d1e
 @kernel
 def _pour_and_read(sources: Array, readers: Array, v: Array, totals: Array, out: Array) -> None:
     for m in range(len(sources)):
@@ -33,7 +33,7 @@ def _pour_and_read(sources: Array, readers: Array, v: Array, totals: Array, out:
         for i in range(len(out)):
             out[i] += totals[unsigned(readers[m, i])]
 
-# %% ../../nbs/708_embedding.ipynb #08898d77
+# %% ../../nbs/708_embedding.ipynb #968fda3b
 def similarity_times(trees: Trees, sources: Array, readers: Array, v: Array, n_threads: int) -> Array:
     "`S @ v`, where the columns of S reach the `(trees, n)` leaves `sources` and its rows reach `readers`."
 
@@ -46,7 +46,7 @@ def similarity_times(trees: Trees, sources: Array, readers: Array, v: Array, n_t
     groups = slices(trees.n_trees, -(-trees.n_trees // (1 if sources.size < 2**19 else 8)))
     return np.sum(in_parallel(add_trees, groups, n_threads), axis=0) / trees.n_trees
 
-# %% ../../nbs/708_embedding.ipynb #2e33cf50
+# %% ../../nbs/708_embedding.ipynb #32b61aa1
 def _slow_axes(times: Callable[[Array], Array], n: int, n_components: int) -> tuple[Array, float]:
     "The `(n_components, n)` functions ψ, and τ, for the similarity that `times` multiplies by."
     degree = times(np.ones(n))
@@ -64,7 +64,7 @@ def _slow_axes(times: Callable[[Array], Array], n: int, n_components: int) -> tu
     axes = vectors / constant - (vectors @ constant)[:, None]
     return axes * np.where(axes.max(axis=1) >= -axes.min(axis=1), 1, -1)[:, None], jump
 
-# %% ../../nbs/708_embedding.ipynb #5702b6b2
+# %% ../../nbs/708_embedding.ipynb #c181ad0a
 def embed(model: TreeModel, X: Any = None, n_components: int = 2) -> Any:
     """Coordinates in a diffusion map of the model's similarity.
 

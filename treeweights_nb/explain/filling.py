@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['open_grid', 'find_gaps', 'write_gaps']
 
-# %% ../../nbs/707_filling.ipynb #57d837d5
+# %% ../../nbs/707_filling.ipynb #a7c6de6f
 from contextlib import suppress
 from typing import Any
 
@@ -18,7 +18,7 @@ from ..inputs.tables import Schema, align_columns
 from ..inputs.text import tidy_text
 from ..jit import Array
 
-# %% ../../nbs/707_filling.ipynb #19a39683
+# %% ../../nbs/707_filling.ipynb #7542bedf
 def open_grid(X: Any) -> Table:
     "`X` as a table, which must have rows and columns."
     table = open_table(X)
@@ -26,7 +26,7 @@ def open_grid(X: Any) -> Table:
         raise ValueError("X is 1-D. Reshape your data to (rows, columns), or pass a data frame.")
     return table
 
-# %% ../../nbs/707_filling.ipynb #f21ef8c9
+# %% ../../nbs/707_filling.ipynb #28c8eb54
 def find_gaps(schema: Schema, X: Any, matrix: Array) -> Array:
     "The cells of `X`, encoded as `matrix`, that are missing from a column that had values in training."
     table, gaps = open_table(X), np.isnan(matrix) & (np.array(schema.kinds) != "empty")
@@ -36,7 +36,7 @@ def find_gaps(schema: Schema, X: Any, matrix: Array) -> Array:
         gaps[:, j] = np.isnan(column.spread([None if value is None else 0 for value in column.values]))
     return gaps
 
-# %% ../../nbs/707_filling.ipynb #7de2b7a7
+# %% ../../nbs/707_filling.ipynb #9411fcf5
 def _fill_pandas(column: Any, gaps: Array, decoded: Any) -> Any:
     if column.dtype == "category":
         guesses, levels = decoded[gaps].drop_duplicates(), column.cat.categories
@@ -49,7 +49,7 @@ def _fill_pandas(column: Any, gaps: Array, decoded: Any) -> Any:
             return column
     return decoded
 
-# %% ../../nbs/707_filling.ipynb #7a885a01
+# %% ../../nbs/707_filling.ipynb #ae573fce
 def _cast_like(series: nw.Series, model: nw.Series) -> nw.Series:
     "`series` in exactly the dtype of `model`, or as it is if that would change a value."
     native = model.to_native()
@@ -59,7 +59,7 @@ def _cast_like(series: nw.Series, model: nw.Series) -> nw.Series:
             return nw.from_native(cast, series_only=True)
     return series
 
-# %% ../../nbs/707_filling.ipynb #bcf086e8
+# %% ../../nbs/707_filling.ipynb #012adf60
 def _fill_series(column: nw.Series, gaps: Array, decoded: nw.Series) -> nw.Series:
     "The same for polars and Arrow."
     rows = np.flatnonzero(gaps).tolist()
@@ -70,7 +70,7 @@ def _fill_series(column: nw.Series, gaps: Array, decoded: nw.Series) -> nw.Serie
     guesses = _cast_like(decoded[rows], column)
     return column.scatter(rows, guesses) if guesses.dtype == column.dtype else decoded
 
-# %% ../../nbs/707_filling.ipynb #0d2366ad
+# %% ../../nbs/707_filling.ipynb #184a3636
 def write_gaps(schema: Schema, X: Any, filled: Array, gaps: Array) -> Any:
     "The training columns of `X`, with the encoded values `filled` in its `gaps`."
     table, decoded = open_table(X), schema.decode(filled, like=X)

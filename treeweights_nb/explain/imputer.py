@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MOST_CLASSES', 'ColumnGuesser', 'grow_guesser', 'ProximityImputer']
 
-# %% ../../nbs/706_imputer.ipynb #68bbcde5
+# %% ../../nbs/706_imputer.ipynb #1c33e7e6
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -24,7 +24,7 @@ from ..parameters import check_integer, check_seed, check_threads, store_paramet
 from ..random_forest import RandomForest
 from ..weights import weight_matrix
 
-# %% ../../nbs/706_imputer.ipynb #d27e3ae6
+# %% ../../nbs/706_imputer.ipynb #176df1af
 MOST_CLASSES = 16
 
 
@@ -61,14 +61,14 @@ def _unit_scale(values: Array) -> Array:
     "A column may be of any magnitude, but a response must have squares that float64 can hold."
     return np.ldexp(values, -np.frexp(abs(values).max())[1])
 
-# %% ../../nbs/706_imputer.ipynb #401d2eff
+# %% ../../nbs/706_imputer.ipynb #fdea470e
 def _without(X: Array, j: int) -> Array:
     "A copy of `X` in which column `j` says nothing."
     others = X.copy()
     others[:, j] = 0
     return others
 
-# %% ../../nbs/706_imputer.ipynb #512cccd2
+# %% ../../nbs/706_imputer.ipynb #11206744
 def _rehearsal(X: Array, j: int, rng: np.random.Generator) -> Array:
     "The rows in which column `j` is known, `_without` it, and with gaps like those of the other rows."
     gaps = np.isnan(X)
@@ -82,7 +82,7 @@ def _rehearsal(X: Array, j: int, rng: np.random.Generator) -> Array:
     others[holes] = np.nan
     return others
 
-# %% ../../nbs/706_imputer.ipynb #245009ec
+# %% ../../nbs/706_imputer.ipynb #1d071af6
 def grow_guesser(X: Array, j: int, n_levels: Array, settings: dict) -> ColumnGuesser:
     "The guesser for column `j` of the encoded `X`, from a forest with these `settings`."
     known, is_category = X[~np.isnan(X[:, j]), j], bool(n_levels[j])
@@ -104,7 +104,7 @@ def grow_guesser(X: Array, j: int, n_levels: Array, settings: dict) -> ColumnGue
         held, trees._replace(**dict.fromkeys(unused, nothing)), is_category, codes if has_many else None
     )
 
-# %% ../../nbs/706_imputer.ipynb #3f639a4b
+# %% ../../nbs/706_imputer.ipynb #8c132f47
 class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fills each gap from the rows that a forest for that column finds alike.
 

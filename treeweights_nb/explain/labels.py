@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['label_issues']
 
-# %% ../../nbs/703_label_issues.ipynb #77384329
+# %% ../../nbs/703_label_issues.ipynb #305d8814
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..forest_fit import ForestFit
 from ..jit import Array
 from ..random_forest import RandomForest
 
-# %% ../../nbs/703_label_issues.ipynb #53b5c580
+# %% ../../nbs/703_label_issues.ipynb #6431f4d1
 def _relative_residuals(fit: ForestFit, predicted: Array, n_threads: int) -> Array:
     "Each row's largest out-of-bag residual, in units of the residuals around it."
     residuals, weights = abs(fit.training.y - predicted), fit.oob_matrix(True, n_threads).operator()
@@ -29,7 +29,7 @@ def _relative_residuals(fit: ForestFit, predicted: Array, n_threads: int) -> Arr
     usual += sizes[counted].sum(axis=0) / max(counted.sum(), 1) / 10
     return (residuals / np.where(usual > 0, usual, 1)).max(axis=1)
 
-# %% ../../nbs/703_label_issues.ipynb #68addf3b
+# %% ../../nbs/703_label_issues.ipynb #3fecf61b
 def label_issues(forest: RandomForest) -> Any:
     """How strongly each training row's out-of-bag neighbours contradict its label. Higher is more suspect.
 

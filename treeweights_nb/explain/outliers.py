@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['telling_leaves', 'company_of', 'outlier_scores']
 
-# %% ../../nbs/704_outliers.ipynb #1547d54b
+# %% ../../nbs/704_outliers.ipynb #cd5ee1dc
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from ..kernels.traverse import find_leaves
 from ..random_forest import RandomForest
 from ..threads import in_parallel, slices, stop_if_cancelled
 
-# %% ../../nbs/704_outliers.ipynb #ce9b42e5
+# %% ../../nbs/704_outliers.ipynb #9abe0204
 def telling_leaves(fit: ForestFit, n_threads: int) -> tuple[Array, Array]:
     "The `(trees, rows)` leaves of the training rows, after pruning for regression, and the rows' class numbers."
     X, n = fit.training.X, len(fit.training.X)
@@ -35,7 +35,7 @@ def telling_leaves(fit: ForestFit, n_threads: int) -> tuple[Array, Array]:
     in_parallel(prune, range(len(leaves)), n_threads)
     return leaves, np.zeros(n, np.int32)
 
-# %% ../../nbs/704_outliers.ipynb #f8501930
+# %% ../../nbs/704_outliers.ipynb #d25b2d73
 @kernel
 def _add_company(
     rows: Array, bounds: Array, other: Array, counts: Array, tally: Array, company: Array
@@ -50,7 +50,7 @@ def _add_company(
         for t in range(first, stop):
             tally[unsigned(other[unsigned(rows[t])])] = 0
 
-# %% ../../nbs/704_outliers.ipynb #d7bfa78b
+# %% ../../nbs/704_outliers.ipynb #6febdd98
 def company_of(leaves: Array, classes: Array, counted: Array, n_threads: int = 1) -> Array:
     "For each row, 1 for itself plus its squared similarities to the other `counted` rows of its class."
     n_trees, n = leaves.shape
@@ -76,7 +76,7 @@ def company_of(leaves: Array, classes: Array, counted: Array, n_threads: int = 1
         n, n_trees**2
     )
 
-# %% ../../nbs/704_outliers.ipynb #66eacf16
+# %% ../../nbs/704_outliers.ipynb #cecdc9e0
 def outlier_scores(forest: RandomForest) -> Any:
     """Breiman's outlier score: how little company each training row has in its class. Higher is more unusual.
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['tree_rises', 'permutation_importance', 'standard_errors']
 
-# %% ../../nbs/709_permutation.ipynb #3c5c0d2f
+# %% ../../nbs/709_permutation.ipynb #571c6913
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from ..parameters import check_seed
 from ..random_forest import RandomForest
 from ..threads import in_parallel
 
-# %% ../../nbs/709_permutation.ipynb #0bd567ba
+# %% ../../nbs/709_permutation.ipynb #6f3bd6d2
 @inline
 def _descend(tree: Trees, node: int, x: Array, column: int, value: float) -> int:
     "The leaf below `node` for the point `x`, with `value` in place of its entry in `column`."
@@ -30,7 +30,7 @@ def _descend(tree: Trees, node: int, x: Array, column: int, value: float) -> int
         node += at.jump + goes_right(answer, at.threshold, at.question, tree.sets)
     return node
 
-# %% ../../nbs/709_permutation.ipynb #fd6f2665
+# %% ../../nbs/709_permutation.ipynb #40213be7
 @inline
 def _loss(tree: Trees, leaf: int, y: Array, classes: bool) -> float:
     total = 0.0
@@ -38,7 +38,7 @@ def _loss(tree: Trees, leaf: int, y: Array, classes: bool) -> float:
         total += (tree.value[leaf, k] - (1.0 * (y[0] == k) if classes else y[k])) ** 2
     return total / (2 if classes else len(y))
 
-# %% ../../nbs/709_permutation.ipynb #34a591a2
+# %% ../../nbs/709_permutation.ipynb #cccdf129
 @kernel
 def _add_rises(tree: Trees, data: tuple, rows: Array, donors: Array, forked: Array, rises: Array) -> None:
     "Add to `rises[j]` the weighted rise in loss when `rows` take column j from `donors`. `forked` comes as -1."
@@ -60,7 +60,7 @@ def _add_rises(tree: Trees, data: tuple, rows: Array, donors: Array, forked: Arr
                 rises[j] += weight[row] * (_loss(tree, other, y[row], classes) - before)
             node = left + side
 
-# %% ../../nbs/709_permutation.ipynb #8853a133
+# %% ../../nbs/709_permutation.ipynb #53ca039c
 def tree_rises(fit: ForestFit, m: int, rows: Array, donors: Array) -> Array:
     "For each column, the mean rise in tree m's loss on the out-of-bag `rows` when they take it from `donors`."
     training = fit.training
@@ -69,7 +69,7 @@ def tree_rises(fit: ForestFit, m: int, rows: Array, donors: Array) -> Array:
     _add_rises(fit.trees.select(m, m + 1), data, rows, donors, np.full(len(rises), -1), rises)
     return rises / training.weight[rows].sum()
 
-# %% ../../nbs/709_permutation.ipynb #03305512
+# %% ../../nbs/709_permutation.ipynb #86151a02
 def permutation_importance(forest: RandomForest, *, return_std: bool = False, random_state: Any = 0) -> Any:
     """How much a tree's out-of-bag loss rises when a column is shuffled, averaged over the trees.
 
@@ -114,7 +114,7 @@ def permutation_importance(forest: RandomForest, *, return_std: bool = False, ra
     mean = keyed(rises.mean(axis=0), index, "importance")
     return (mean, keyed(standard_errors(rises), index, "standard_error")) if return_std else mean
 
-# %% ../../nbs/709_permutation.ipynb #767fe199
+# %% ../../nbs/709_permutation.ipynb #2428e413
 def standard_errors(draws: Array) -> Array:
     "The standard error of the mean of each column of `draws`; NaN if there is only one row."
     if len(draws) < 2:

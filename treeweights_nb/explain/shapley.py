@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ShapleyWalk', 'shapley_at', 'shap_values']
 
-# %% ../../nbs/710_shap_values.ipynb #61d19681
+# %% ../../nbs/710_shap_values.ipynb #9e53868e
 import threading
 from functools import partial, reduce
 from typing import Any
@@ -24,7 +24,7 @@ from ..kernels.shapley import add_shapley, new_path, survey
 from ..matrices import require_memory
 from ..threads import in_parallel, stop_if_cancelled
 
-# %% ../../nbs/710_shap_values.ipynb #b4fafb5c
+# %% ../../nbs/710_shap_values.ipynb #82743f41
 class ShapleyWalk:
     "Computes the Shapley values of sums of some `trees` at the points `X`."
 
@@ -61,7 +61,7 @@ class ShapleyWalk:
         in_parallel(walk_block, firsts, self.n_threads)
         return total
 
-# %% ../../nbs/710_shap_values.ipynb #3696d356
+# %% ../../nbs/710_shap_values.ipynb #83f20521
 def _of_average(fit: AveragedFit, walk: ShapleyWalk, values: Array) -> Array:
     trees, is_shares = fit.trees, fit.training.classes is not None
     base, free = np.zeros(values.shape[2]), trees.value[0].argmax() if is_shares else -1
@@ -73,13 +73,13 @@ def _of_average(fit: AveragedFit, walk: ShapleyWalk, values: Array) -> Array:
         values[..., free], base[free] = -values.sum(axis=2), 1 - base.sum()
     return base
 
-# %% ../../nbs/710_shap_values.ipynb #867fe965
+# %% ../../nbs/710_shap_values.ipynb #a8557c86
 def _of_stages(fit: BoostedFit, walk: ShapleyWalk, values: Array) -> Array:
     n_outputs = len(fit.baseline)
     numbers = (np.arange(k, fit.trees.n_trees, n_outputs) for k in range(n_outputs))
     return fit.baseline + [walk.write(own, 0, 0.0, values[..., k]) for k, own in enumerate(numbers)]
 
-# %% ../../nbs/710_shap_values.ipynb #0bdf805b
+# %% ../../nbs/710_shap_values.ipynb #1889856a
 def shapley_at(fit: Any, points: Array, n_threads: int) -> tuple[Array, Array]:
     "The `(m, d, outputs)` Shapley values at the encoded `points`, and the `(outputs,)` base."
     require_means(fit, "shap_values", "Explain it by rows, with `neighbors`.")
@@ -91,7 +91,7 @@ def shapley_at(fit: Any, points: Array, n_threads: int) -> tuple[Array, Array]:
     values, walk = np.zeros(shape), ShapleyWalk(fit.trees, points, n_threads)
     return values, _of_average(fit, walk, values) if is_average else _of_stages(fit, walk, values)
 
-# %% ../../nbs/710_shap_values.ipynb #ddb1b1ee
+# %% ../../nbs/710_shap_values.ipynb #605c18bd
 def shap_values(model: TreeModel, X: Any) -> tuple[Any, Any]:
     """Exact path-dependent SHAP values: each column's part in the raw prediction for each row of `X`.
 

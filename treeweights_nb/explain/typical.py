@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['cover_greedily', 'prototypes']
 
-# %% ../../nbs/705_prototypes.ipynb #4b3a03a4
+# %% ../../nbs/705_prototypes.ipynb #56101034
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..jit import Array
 from ..parameters import check_integer
 from ..random_forest import RandomForest
 
-# %% ../../nbs/705_prototypes.ipynb #b3cedf2f
+# %% ../../nbs/705_prototypes.ipynb #0943f957
 def cover_greedily(leaves: Array, weight: Array, count: int) -> list[tuple[int, float]]:
     "Up to `count` of the rows with these `(trees, rows)` leaves, each with the coverage that it adds."
     uncovered = [np.bincount(ids, weight / weight.sum() / len(leaves)) for ids in leaves]
@@ -34,7 +34,7 @@ def cover_greedily(leaves: Array, weight: Array, count: int) -> list[tuple[int, 
             mass[ids[best]] = 0
     return chosen
 
-# %% ../../nbs/705_prototypes.ipynb #6a318686
+# %% ../../nbs/705_prototypes.ipynb #8514cf54
 def prototypes(forest: RandomForest, n_prototypes: int = 3) -> Any:
     """Typical training rows of each class, chosen so that each stands for rows that the earlier ones do not.
 

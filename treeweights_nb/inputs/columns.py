@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['KINDS', 'Column', 'to_seconds', 'from_seconds', 'is_missing', 'distinct_values', 'read_column']
 
-# %% ../../nbs/803_columns.ipynb #db3f22ec
+# %% ../../nbs/803_columns.ipynb #c978f382
 import datetime as dt
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from narwhals import dependencies as libraries
 
-# %% ../../nbs/803_columns.ipynb #ef93643a
+# %% ../../nbs/803_columns.ipynb #d3d9590a
 KINDS = {
     "number": "numbers",
     "text": "text",
@@ -28,7 +28,7 @@ KINDS = {
     "empty": "only missing values",
 }
 
-# %% ../../nbs/803_columns.ipynb #d8f927fd
+# %% ../../nbs/803_columns.ipynb #829c4732
 class Column(NamedTuple):
     """A column's kind and contents: one float per row, or distinct values and a code per row."""
 
@@ -47,7 +47,7 @@ class Column(NamedTuple):
         """Give each row the number that stands for its distinct value."""
         return np.array([*per_value, None], dtype=np.float64)[self.codes]
 
-# %% ../../nbs/803_columns.ipynb #0a5b4ae2
+# %% ../../nbs/803_columns.ipynb #d1a02432
 def to_seconds(times: np.ndarray) -> np.ndarray:
     """Turn a `datetime64` or `timedelta64` array into seconds, with NaN for NaT."""
     per_second = {"ms": 10**3, "us": 10**6, "ns": 10**9}.get(np.datetime_data(times.dtype)[0], 1)
@@ -59,7 +59,7 @@ def to_seconds(times: np.ndarray) -> np.ndarray:
     seconds[np.isnat(times)] = np.nan
     return seconds
 
-# %% ../../nbs/803_columns.ipynb #2c5a6331
+# %% ../../nbs/803_columns.ipynb #5af6e946
 def from_seconds(seconds: np.ndarray, kind: str) -> np.ndarray:
     """The dates, durations or times of day that `seconds` stand for, to the microsecond."""
     whole = np.floor(seconds)
@@ -71,14 +71,14 @@ def from_seconds(seconds: np.ndarray, kind: str) -> np.ndarray:
         return np.array([date and date.time() for date in dates.tolist()], dtype=object)
     return dates
 
-# %% ../../nbs/803_columns.ipynb #c907f11a
+# %% ../../nbs/803_columns.ipynb #1f4adff2
 def is_missing(value: Any) -> bool:
     """Whether `value` is None, or any library's NaN, NaT or NA."""
     if value is None or value is getattr(libraries.get_pandas(), "NA", None):
         return True
     return isinstance(value, (Real, Decimal, dt.date, np.datetime64)) and bool(value != value)
 
-# %% ../../nbs/803_columns.ipynb #ea689700
+# %% ../../nbs/803_columns.ipynb #52126d6e
 def _read_time(value: Any) -> tuple[str, float]:
     """The kind of a date, duration or time of day, and its seconds."""
     if isinstance(value, dt.time):
@@ -92,7 +92,7 @@ def _read_time(value: Any) -> tuple[str, float]:
     kind = "duration" if is_duration else "instant" if is_zoned else "datetime"
     return kind, to_seconds(np.array([value], dtype="m8" if is_duration else "M8")).item()
 
-# %% ../../nbs/803_columns.ipynb #394ff06c
+# %% ../../nbs/803_columns.ipynb #3085fd6e
 def _unreadable(value: Any, where: str) -> Exception:
     """The error for a value that is neither a number, text nor a time."""
     if isinstance(value, (complex, np.complexfloating)):
@@ -102,7 +102,7 @@ def _unreadable(value: Any, where: str) -> Exception:
         "a number, a date or a time. Give each of its parts a column of its own."
     )
 
-# %% ../../nbs/803_columns.ipynb #a5cfdeb6
+# %% ../../nbs/803_columns.ipynb #998e187c
 def _read_value(value: Any, where: str) -> tuple[str, Any]:
     """The kind of one value, and the plain str, int or float that stands for it."""
     if type(value) is str:
@@ -128,7 +128,7 @@ def _read_value(value: Any, where: str) -> tuple[str, Any]:
         raise _unreadable(value, where)
     return "text", str(value)
 
-# %% ../../nbs/803_columns.ipynb #38b11e78
+# %% ../../nbs/803_columns.ipynb #38da00ee
 def _hash_objects(objects: list, where: str) -> tuple[list, np.ndarray]:
     """Distinct values and codes, by a Python dictionary."""
     try:
@@ -137,7 +137,7 @@ def _hash_objects(objects: list, where: str) -> tuple[list, np.ndarray]:
         raise _unreadable(next(value for value in objects if value.__hash__ is None), where) from None
     return list(position), np.fromiter(map(position.__getitem__, objects), np.intp, len(objects))
 
-# %% ../../nbs/803_columns.ipynb #79b839f0
+# %% ../../nbs/803_columns.ipynb #a205ea54
 def distinct_values(series: Any, where: str) -> tuple[list, np.ndarray]:
     """A list of the values in `series`, and each row's position in it (-1 may stand for missing)."""
     if isinstance(series, np.ndarray):
@@ -164,7 +164,7 @@ def distinct_values(series: Any, where: str) -> tuple[list, np.ndarray]:
             pass  # values that cannot be hashed: the dictionary below names the first
     return _hash_objects(series.tolist(), where)
 
-# %% ../../nbs/803_columns.ipynb #0bcf1740
+# %% ../../nbs/803_columns.ipynb #b74a240d
 def _typed_array(series: Any) -> tuple[np.ndarray | None, bool]:
     """A frame's column as an array if its dtype holds numbers or dates, and whether it has a time zone."""
     if libraries.is_polars_series(series):
@@ -187,7 +187,7 @@ def _typed_array(series: Any) -> tuple[np.ndarray | None, bool]:
         return series.to_numpy(), False
     return None, False
 
-# %% ../../nbs/803_columns.ipynb #3e5a062d
+# %% ../../nbs/803_columns.ipynb #570ae65c
 def _holds_plain_numbers(objects: np.ndarray) -> bool:
     """Whether NumPy can convert an object array to floats without parsing text or overflowing."""
     plain = {float, int, bool, type(None)}
@@ -195,7 +195,7 @@ def _holds_plain_numbers(objects: np.ndarray) -> bool:
         return False
     return int not in types or all(abs(value) < 1e308 for value in objects if type(value) is int)
 
-# %% ../../nbs/803_columns.ipynb #c040ec06
+# %% ../../nbs/803_columns.ipynb #a5ca6688
 def _read_typed(series: Any) -> Column | None:
     """Convert a column whose dtype settles its kind; None for any other."""
     array, is_zoned = (series, False) if isinstance(series, np.ndarray) else _typed_array(series)
@@ -212,13 +212,13 @@ def _read_typed(series: Any) -> Column | None:
         floats = np.where(np.ma.getmaskarray(array), np.nan, floats)
     return Column("empty" if math.isnan(floats[0]) and np.isnan(floats).all() else kind, floats)
 
-# %% ../../nbs/803_columns.ipynb #ffa3d749
+# %% ../../nbs/803_columns.ipynb #0fa3b67b
 def _has_category_dtype(series: Any) -> bool:
     """Whether the column's own library calls it categorical."""
     dtype = series.type if libraries.is_pyarrow_chunked_array(series) else series.dtype
     return type(dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum", "DictionaryType")
 
-# %% ../../nbs/803_columns.ipynb #cc6a4aca
+# %% ../../nbs/803_columns.ipynb #94c8357c
 def read_column(series: Any, where: str, by_value: bool = False) -> Column:
     """Read a non-empty 1-D array, or a pandas, polars or Arrow column, that errors will call `where`.
 

@@ -6,7 +6,7 @@
 __all__ = ['MAX_ROWS', 'MAX_COLUMNS', 'EXACT_INTEGERS', 'Table', 'as_array', 'column_names', 'as_series', 'open_table',
            'pandas_index']
 
-# %% ../../nbs/802_frames.ipynb #ed58d859
+# %% ../../nbs/802_frames.ipynb #07f46bda
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,12 +15,12 @@ import numpy as np
 from narwhals import dependencies as libraries
 from scipy.sparse import issparse
 
-# %% ../../nbs/802_frames.ipynb #79dbd6b4
+# %% ../../nbs/802_frames.ipynb #431a0180
 MAX_ROWS = 2**30 - 1
 MAX_COLUMNS = 2**29
 EXACT_INTEGERS = 2.0**53  # float64 holds every integer up to here
 
-# %% ../../nbs/802_frames.ipynb #45fd030a
+# %% ../../nbs/802_frames.ipynb #9a62cf17
 class Table(NamedTuple):
     """A container of rows and columns that has not been read yet."""
 
@@ -33,7 +33,7 @@ class Table(NamedTuple):
     is_flat: bool = False  # whether the input was 1-D, and is shown as one column
     is_all_text: bool = False  # whether the container can hold nothing but text
 
-# %% ../../nbs/802_frames.ipynb #d6b9b240
+# %% ../../nbs/802_frames.ipynb #2472e15a
 def _check_shape(shape: tuple[int, ...], name: str) -> None:
     """Refuse a table that is empty, too large or not a table."""
     if len(shape) not in (1, 2):
@@ -44,7 +44,7 @@ def _check_shape(shape: tuple[int, ...], name: str) -> None:
         if size > limit:
             raise ValueError(f"{name} has {size:,} {unit}, but the limit is {limit:,}.")
 
-# %% ../../nbs/802_frames.ipynb #fdff0d19
+# %% ../../nbs/802_frames.ipynb #f668222a
 def as_array(data: Any, name: str) -> np.ndarray:
     """`data` as an array in which every value keeps its meaning."""
     if isinstance(data, np.ndarray):
@@ -68,7 +68,7 @@ def as_array(data: Any, name: str) -> np.ndarray:
             return np.array(data, dtype=object)
     return array
 
-# %% ../../nbs/802_frames.ipynb #4d8e6bec
+# %% ../../nbs/802_frames.ipynb #356e09a8
 def _open_array(array: np.ndarray, name: str) -> Table:
     """View a plain, masked or structured array as a table."""
     _check_shape(array.shape, name)
@@ -86,7 +86,7 @@ def _open_array(array: np.ndarray, name: str) -> Table:
         is_all_text=array.dtype.kind in "UST",
     )
 
-# %% ../../nbs/802_frames.ipynb #a6380bb9
+# %% ../../nbs/802_frames.ipynb #ee3a62f1
 def column_names(labels: list, name: str) -> tuple[str, ...] | None:
     """A frame's column labels as distinct strings, or None if they only count the columns."""
     if labels == list(range(len(labels))):
@@ -97,7 +97,7 @@ def column_names(labels: list, name: str) -> tuple[str, ...] | None:
         raise ValueError(f"{name} has duplicate column names: {repeated[:10]}. Rename or drop the repeats.")
     return names
 
-# %% ../../nbs/802_frames.ipynb #a3dc153a
+# %% ../../nbs/802_frames.ipynb #388351db
 def _open_pandas(frame: Any, name: str) -> Table:
     """View a pandas frame as a table."""
     labels = frame.columns.tolist()
@@ -110,7 +110,7 @@ def _open_pandas(frame: Any, name: str) -> Table:
     names = column_names(labels, name)
     return Table(frame.shape, lambda j: frame[labels[j]], is_numeric, block, names, "pandas")
 
-# %% ../../nbs/802_frames.ipynb #4fd26bfe
+# %% ../../nbs/802_frames.ipynb #c61f1b33
 def _open_polars(frame: Any) -> Table:
     """View a polars frame as a table."""
     polars = libraries.get_polars()
@@ -123,7 +123,7 @@ def _open_polars(frame: Any) -> Table:
 
     return Table(frame.shape, frame.to_series, is_numeric, block, tuple(frame.columns), "polars")
 
-# %% ../../nbs/802_frames.ipynb #5a965f02
+# %% ../../nbs/802_frames.ipynb #611b37bc
 def _open_arrow(frame: Any, name: str) -> Table:
     """View an Arrow table as a table."""
     types = libraries.get_pyarrow().types
@@ -135,7 +135,7 @@ def _open_arrow(frame: Any, name: str) -> Table:
     names = column_names(frame.schema.names, name)
     return Table(frame.shape, frame.column, is_numeric, block, names, "pyarrow")
 
-# %% ../../nbs/802_frames.ipynb #807788e8
+# %% ../../nbs/802_frames.ipynb #1a8d3ca8
 def as_series(data: Any) -> Any:
     """`data` as a pandas, polars or Arrow column, or None if it is something else."""
     pandas, arrow = libraries.get_pandas(), libraries.get_pyarrow()
@@ -145,7 +145,7 @@ def as_series(data: Any) -> Any:
         return arrow.chunked_array([data]) if isinstance(data, arrow.Array) else data
     return data if libraries.is_polars_series(data) else None
 
-# %% ../../nbs/802_frames.ipynb #f3eaad77
+# %% ../../nbs/802_frames.ipynb #8c2c863c
 def open_table(data: Any, name: str = "X") -> Table:
     """View an array, list, series or frame as a table, and check its shape."""
     if isinstance(data, (np.ndarray, list)):
@@ -173,7 +173,7 @@ def open_table(data: Any, name: str = "X") -> Table:
     )
     return Table((len(series), 1), lambda _: series, names=names, library=library, is_flat=True)
 
-# %% ../../nbs/802_frames.ipynb #7cc132bf
+# %% ../../nbs/802_frames.ipynb #8543691e
 def pandas_index(data: Any) -> Any:
     """The index of a pandas frame or series, and None for anything else."""
     return data.index if libraries.is_pandas_dataframe(data) or libraries.is_pandas_series(data) else None

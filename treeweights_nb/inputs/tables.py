@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['align_columns', 'build_frame', 'Schema', 'read_table', 'row_labels']
 
-# %% ../../nbs/801_tables.ipynb #8a2983f4
+# %% ../../nbs/801_tables.ipynb #58f6429b
 import datetime as dt
 import math
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ from treeweights_nb.inputs.frames import (
 )
 from .text import check_text, parse_dates, parse_numbers, tidy_text
 
-# %% ../../nbs/801_tables.ipynb #d1e37050
+# %% ../../nbs/801_tables.ipynb #3f2dfef9
 def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) -> np.ndarray:
     """A new matrix whose column j is `columns[j]` if given, and else the table's column `sources[j]`."""
     n_rows, n_columns = table.shape[0], len(sources)
@@ -44,12 +44,12 @@ def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) 
             matrix[start : start + band, target] = values[start : start + band]
     return matrix
 
-# %% ../../nbs/801_tables.ipynb #4eacd55f
+# %% ../../nbs/801_tables.ipynb #872de010
 def _where(names: tuple[str, ...] | None, position: int) -> str:
     """How an error refers to a column."""
     return f"Column {position} of X" if names is None else f"Column {names[position]!r}"
 
-# %% ../../nbs/801_tables.ipynb #df88464f
+# %% ../../nbs/801_tables.ipynb #c41e1c03
 def _refuse_infinity(matrix: np.ndarray, names: tuple[str, ...] | None) -> None:
     """Raise if any value is infinite: no threshold lies halfway to it."""
     is_infinite = np.isinf(matrix)
@@ -60,12 +60,12 @@ def _refuse_infinity(matrix: np.ndarray, names: tuple[str, ...] | None) -> None:
             "Replace it with NaN (missing) or a finite number."
         )
 
-# %% ../../nbs/801_tables.ipynb #8ebda93c
+# %% ../../nbs/801_tables.ipynb #a389e64f
 def _code_rows(column: Column, code_of: dict) -> np.ndarray:
     """Each row's code, NaN for a value that is missing or not among the levels."""
     return column.spread([code_of.get(value) for value in column.values])
 
-# %% ../../nbs/801_tables.ipynb #6204127d
+# %% ../../nbs/801_tables.ipynb #2a01ea13
 def _open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_name: str) -> Table:
     """Open the rows to predict, settling which way a 1-D input lies."""
     table = open_table(X)
@@ -84,7 +84,7 @@ def _open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_nam
         )
     return open_table(as_array(X, "X")[None, :])._replace(names=labels, library=table.library)
 
-# %% ../../nbs/801_tables.ipynb #df7e3e05
+# %% ../../nbs/801_tables.ipynb #1f5fb5d2
 def align_columns(table: Table, names: tuple[str, ...] | None, n_features: int, model_name: str) -> list[int]:
     """The position in `table` of each training column."""
     if table.names != names and (table.names is not None or table.library == "pandas"):
@@ -106,7 +106,7 @@ def align_columns(table: Table, names: tuple[str, ...] | None, n_features: int, 
         )
     return list(range(n_features))
 
-# %% ../../nbs/801_tables.ipynb #8b1f011d
+# %% ../../nbs/801_tables.ipynb #4307b38a
 def _encode_column(schema: "Schema", table: Table, source: int, j: int, model_name: str) -> np.ndarray:
     """Encode the table's column `source` as training column `j`."""
     where, kind = _where(schema.names, j), schema.kinds[j]
@@ -123,7 +123,7 @@ def _encode_column(schema: "Schema", table: Table, source: int, j: int, model_na
         "Convert it, or read it with the same dtype as the training data."
     )
 
-# %% ../../nbs/801_tables.ipynb #4ac792e5
+# %% ../../nbs/801_tables.ipynb #a6a230b4
 def _encode_table(schema: "Schema", X: Any, model_name: str) -> np.ndarray:
     table = _open_rows(X, schema.names, schema.n_features, model_name)
     sources = align_columns(table, schema.names, schema.n_features, model_name)
@@ -136,7 +136,7 @@ def _encode_table(schema: "Schema", X: Any, model_name: str) -> np.ndarray:
     _refuse_infinity(matrix, schema.names)
     return matrix
 
-# %% ../../nbs/801_tables.ipynb #d48abd01
+# %% ../../nbs/801_tables.ipynb #53b48042
 def _decode_column(encoded: np.ndarray, kind: str, levels: tuple | None) -> np.ndarray:
     """The user's values for one encoded column; None, NaN or NaT where missing."""
     if levels is not None:
@@ -151,13 +151,13 @@ def _decode_column(encoded: np.ndarray, kind: str, levels: tuple | None) -> np.n
         return np.array([time and time.replace(tzinfo=dt.UTC) for time in times.tolist()], dtype=object)
     return times
 
-# %% ../../nbs/801_tables.ipynb #ed65b78a
+# %% ../../nbs/801_tables.ipynb #e60a4d5b
 def build_frame(columns: dict[str, np.ndarray], library: Any) -> Any:
     """A frame of the named library, which infers the type of a column of objects from a list."""
     data = {name: values.tolist() if values.dtype == object else values for name, values in columns.items()}
     return nw.from_dict(data, backend=library).to_native()
 
-# %% ../../nbs/801_tables.ipynb #7bf682de
+# %% ../../nbs/801_tables.ipynb #245ab0c1
 def _decode_table(schema: "Schema", matrix: np.ndarray, like: Any) -> Any:
     library = schema.frame_library if like is None else open_table(like).library
     if library is None and not schema._converted:
@@ -173,7 +173,7 @@ def _decode_table(schema: "Schema", matrix: np.ndarray, like: Any) -> Any:
             frame.index = index
     return frame
 
-# %% ../../nbs/801_tables.ipynb #962a5188
+# %% ../../nbs/801_tables.ipynb #d64d9543
 def _describe_value(value: float, kind: str, levels: tuple | None) -> str:
     if math.isnan(value):
         return "missing"
@@ -186,7 +186,7 @@ def _describe_value(value: float, kind: str, levels: tuple | None) -> str:
         return f"-{-moment}"
     return f"{moment} UTC" if kind == "instant" else str(moment).removesuffix(" 00:00:00")
 
-# %% ../../nbs/801_tables.ipynb #e2c8815f
+# %% ../../nbs/801_tables.ipynb #3f791151
 def _are_levels(levels: Any, kind: str) -> bool:
     """Whether `levels`, read from JSON, could belong to a column of this kind."""
     if levels is None:
@@ -200,7 +200,7 @@ def _are_levels(levels: Any, kind: str) -> bool:
         and all(low < high for low, high in zip(levels, levels[1:]))
     )
 
-# %% ../../nbs/801_tables.ipynb #86850c2a
+# %% ../../nbs/801_tables.ipynb #5cc40ad8
 def _schema_fault(data: Any) -> str | None:
     """What is wrong with a schema read from JSON, if anything."""
     if not isinstance(data, dict) or set(data) != {"names", "kinds", "levels", "frame_library"}:
@@ -217,7 +217,7 @@ def _schema_fault(data: Any) -> str | None:
         return "frame_library must be pandas, polars, pyarrow or null"
     return None
 
-# %% ../../nbs/801_tables.ipynb #e5917a18
+# %% ../../nbs/801_tables.ipynb #ccb3d6fd
 @dataclass(frozen=True)
 class Schema:
     """What a model remembers of its training columns. `read_table` makes one.
@@ -310,7 +310,7 @@ class Schema:
         levels = tuple(None if levels is None else tuple(levels) for levels in data["levels"])
         return cls(len(levels), names, tuple(data["kinds"]), levels, data["frame_library"])
 
-# %% ../../nbs/801_tables.ipynb #32f62413
+# %% ../../nbs/801_tables.ipynb #dfca09d9
 def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
     """The columns that `categorical_features` names, counts or masks."""
     if categorical_features is None or (
@@ -335,7 +335,7 @@ def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
         raise ValueError(f"categorical_features lists {unknown[:10]}, which are not columns of X.")
     return {position[entry] for entry in entries}
 
-# %% ../../nbs/801_tables.ipynb #e4a9ccd1
+# %% ../../nbs/801_tables.ipynb #2b5ff00a
 def _learn_column(
     table: Table, j: int, is_declared: bool, trust_dtype: bool
 ) -> tuple[str, tuple | None, np.ndarray]:
@@ -360,7 +360,7 @@ def _learn_column(
         return column.kind, None, column.floats()  # refused with every other infinity
     return column.kind, levels, _code_rows(column, dict(zip(levels, range(len(levels)))))
 
-# %% ../../nbs/801_tables.ipynb #09d96e9a
+# %% ../../nbs/801_tables.ipynb #d01671bb
 def _check_large_values(matrix: np.ndarray, table: Table) -> None:
     """Refuse infinities, and distinct integers that share a float."""
     if not (
@@ -381,7 +381,7 @@ def _check_large_values(matrix: np.ndarray, table: Table) -> None:
                     f"{high}. Subtract an offset, convert it to float, or list it in categorical_features."
                 )
 
-# %% ../../nbs/801_tables.ipynb #68f07c6c
+# %% ../../nbs/801_tables.ipynb #9eedf4cc
 def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.ndarray]:
     """Learn the schema of a training table, and encode the table.
 
@@ -422,7 +422,7 @@ def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.n
             kinds[j] = "empty"
     return Schema(n_columns, table.names, tuple(kinds), tuple(levels), table.library), matrix
 
-# %% ../../nbs/801_tables.ipynb #503be194
+# %% ../../nbs/801_tables.ipynb #f6cafe70
 def row_labels(X: Any) -> np.ndarray | None:
     """A copy of the labels in a pandas index; None for other inputs and for pandas' default 0, 1, 2, ..."""
     index = pandas_index(X)

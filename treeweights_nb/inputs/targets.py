@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_response', 'read_labels', 'read_weights', 'class_weights', 'check_same_rows']
 
-# %% ../../nbs/805_targets.ipynb #ab0a746e
+# %% ../../nbs/805_targets.ipynb #864bd544
 import math
 import warnings
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ from sklearn.exceptions import DataConversionWarning
 from .columns import KINDS, distinct_values, is_missing, read_column
 from .frames import Table, open_table, pandas_index
 
-# %% ../../nbs/805_targets.ipynb #382ed8ed
+# %% ../../nbs/805_targets.ipynb #4a087cb4
 def _open_target(data: Any, n_rows: int, name: str) -> Table:
     """Open something that must have one entry per row of X."""
     if data is None:
@@ -31,7 +31,7 @@ def _open_target(data: Any, n_rows: int, name: str) -> Table:
         )
     return table
 
-# %% ../../nbs/805_targets.ipynb #d94712bc
+# %% ../../nbs/805_targets.ipynb #34f0bef6
 def _refuse_rows(is_bad: np.ndarray, name: str, cause: str) -> None:
     """Raise if any row is marked, naming the first."""
     if is_bad.any():
@@ -41,7 +41,7 @@ def _refuse_rows(is_bad: np.ndarray, name: str, cause: str) -> None:
             "Drop or correct those rows."
         )
 
-# %% ../../nbs/805_targets.ipynb #5ff11a90
+# %% ../../nbs/805_targets.ipynb #375b4029
 def _read_numbers(table: Table, name: str, advice: str = "") -> np.ndarray:
     """A new (n, columns) array of the table's values, which must all be finite numbers."""
     numbers = np.empty(table.shape)
@@ -54,7 +54,7 @@ def _read_numbers(table: Table, name: str, advice: str = "") -> np.ndarray:
     _refuse_rows(np.isinf(numbers), name, "infinity")
     return numbers
 
-# %% ../../nbs/805_targets.ipynb #fdb7d865
+# %% ../../nbs/805_targets.ipynb #08b84a77
 def read_response(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
     """A numeric response as a new C-ordered float64 array, (n,) or (n, outputs) as it was given."""
     table = _open_target(y, n_rows, name)
@@ -67,7 +67,7 @@ def read_response(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
         raise ValueError(f"{name} varies by less than 1e-140, so its squares would vanish. Rescale it.")
     return response[:, 0] if table.is_flat else response
 
-# %% ../../nbs/805_targets.ipynb #a94d662e
+# %% ../../nbs/805_targets.ipynb #7fde9472
 def _check_labels(values: list, codes: np.ndarray) -> None:
     """Refuse missing, infinite and fractional labels."""
     _refuse_rows(np.array([*map(is_missing, values), True])[codes], "y", "a missing value (NaN)")
@@ -82,7 +82,7 @@ def _check_labels(values: list, codes: np.ndarray) -> None:
     if any(isinstance(value, (complex, np.complexfloating)) for value in values):
         raise ValueError("Complex data not supported: y holds complex numbers.")
 
-# %% ../../nbs/805_targets.ipynb #3062004d
+# %% ../../nbs/805_targets.ipynb #3512bfd7
 def _class_array(labels: list, series: Any) -> np.ndarray:
     """The labels in an array of their own type: the input's dtype if it has a NumPy one."""
     dtype = getattr(series, "dtype", None)
@@ -93,7 +93,7 @@ def _class_array(labels: list, series: Any) -> np.ndarray:
             return numbers
     return np.fromiter(labels, dtype=object, count=len(labels))
 
-# %% ../../nbs/805_targets.ipynb #511241e6
+# %% ../../nbs/805_targets.ipynb #66bfefd6
 def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes that occur in `y`, and each row's position among them as int64."""
     table = _open_target(y, n_rows, "y")
@@ -118,7 +118,7 @@ def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     rank[order] = np.arange(len(order))
     return _class_array([values[code] for code in order], series), rank[codes]
 
-# %% ../../nbs/805_targets.ipynb #140eeb5a
+# %% ../../nbs/805_targets.ipynb #f4390b13
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     """Sample weights as a new (n,) float64 array: ones for None, and a single number for every row."""
     if sample_weight is None:
@@ -136,7 +136,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
         raise ValueError("Every sample_weight is zero, which leaves no rows to learn from.")
     return weights
 
-# %% ../../nbs/805_targets.ipynb #07c640c2
+# %% ../../nbs/805_targets.ipynb #ef4c2f9d
 def _class_factors(class_weight: Any, classes: np.ndarray) -> np.ndarray:
     """Each class's factor from a dictionary, 1 for those it leaves out."""
     if not isinstance(class_weight, Mapping):
@@ -153,7 +153,7 @@ def _class_factors(class_weight: Any, classes: np.ndarray) -> np.ndarray:
         factors[position[label]] = factor
     return factors
 
-# %% ../../nbs/805_targets.ipynb #2fd7f27a
+# %% ../../nbs/805_targets.ipynb #457b79bb
 def class_weights(
     class_weight: Any, classes: np.ndarray, codes: np.ndarray, sample_weight: np.ndarray
 ) -> np.ndarray:
@@ -171,7 +171,7 @@ def class_weights(
         )
     return weights
 
-# %% ../../nbs/805_targets.ipynb #3ed40a2e
+# %% ../../nbs/805_targets.ipynb #b19c3ee2
 def check_same_rows(X: Any, **others: Any) -> None:
     """Raise if `X` and one of `others` are pandas objects with the same index labels in different orders."""
     index = pandas_index(X)

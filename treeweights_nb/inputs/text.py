@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['tidy_text', 'parse_numbers', 'parse_dates', 'check_text']
 
-# %% ../../nbs/804_text.ipynb #f5e87de2
+# %% ../../nbs/804_text.ipynb #6bc7e204
 import datetime as dt
 import re
 import unicodedata
@@ -16,7 +16,7 @@ import numpy as np
 
 from .columns import Column, to_seconds
 
-# %% ../../nbs/804_text.ipynb #dbf59f84
+# %% ../../nbs/804_text.ipynb #c335cad8
 def tidy_text(column: Column) -> Column:
     """The column with its text in one Unicode form and its spacing made plain."""
     if column.kind != "text":
@@ -24,7 +24,7 @@ def tidy_text(column: Column) -> Column:
     tidied = [" ".join(unicodedata.normalize("NFC", text or "").split()) or None for text in column.values]
     return column._replace(values=tidied, kind="text" if any(tidied) else "empty")
 
-# %% ../../nbs/804_text.ipynb #285139cc
+# %% ../../nbs/804_text.ipynb #426d0e5c
 def parse_numbers(column: Column) -> Column:
     """The column as numbers if all of its text spells numbers, and otherwise unchanged."""
     try:
@@ -36,10 +36,10 @@ def parse_numbers(column: Column) -> Column:
         return column
     return Column("number", [number if number == number else None for number in numbers], column.codes)
 
-# %% ../../nbs/804_text.ipynb #fda537e8
+# %% ../../nbs/804_text.ipynb #9fda956e
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?")
 
-# %% ../../nbs/804_text.ipynb #fd8ec622
+# %% ../../nbs/804_text.ipynb #4f4a01b7
 def parse_dates(column: Column) -> Column:
     """The column as dates if all of its text spells ISO dates, with a zone or without; otherwise unchanged."""
     if column.kind != "text" or not all(_ISO_DATE.fullmatch(text) for text in _filled(column.values)):
@@ -58,7 +58,7 @@ def parse_dates(column: Column) -> Column:
 def _filled(texts: list[str | None]) -> Iterator[str]:
     return filter(None, (text.strip() for text in texts if text))
 
-# %% ../../nbs/804_text.ipynb #f756041f
+# %% ../../nbs/804_text.ipynb #fc7185c0
 _NUMBER = re.compile(
     r"[(+\-−$€£\s]*((\d{1,3}([.,'’\s]\d{2,3})*[.,'’\s]\d{3}|\d+)([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?[-%$€£)\s]*"
 )
@@ -70,7 +70,7 @@ _DATE = re.compile(
     r"|(\d\d?[- ][A-Z][a-z]{2,8}|[A-Z][a-z]{2,8} \d\d?,)[- ]\d{4})([T ]+\d\d?:\d\d.*)?\s*"
 )
 
-# %% ../../nbs/804_text.ipynb #e27aec25
+# %% ../../nbs/804_text.ipynb #03e9ae1a
 def check_text(values: list[str | None], where: str) -> None:
     """Refuse measurements that arrived as text, and warn of text that may have been meant otherwise."""
     sample = sorted(text for text in values if text is not None)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Filling', 'Queries', 'counts_for', 'look_up', 'dense_rows', 'Scratch', 'sparse_rows', 'multiply']
 
-# %% ../../nbs/305_accumulate.ipynb #fca807c0
+# %% ../../nbs/305_accumulate.ipynb #37787ab1
 from typing import NamedTuple
 
 from ..jit import Array, inline, kernel, unsigned
@@ -13,7 +13,7 @@ from .lanes import prefetch
 from .sort import key_of, pack, sort_by_key
 from .traverse import NO_LEAF
 
-# %% ../../nbs/305_accumulate.ipynb #9fbdaad2
+# %% ../../nbs/305_accumulate.ipynb #0563e159
 class Filling(NamedTuple):
     "R: who fills each leaf. The first three fields are those of `Trees`."
 
@@ -31,7 +31,7 @@ class Queries(NamedTuple):
     factor: Array  # (queries,) a
     own_row: Array  # (queries,) a row to take out of the query's leaves, or -1
 
-# %% ../../nbs/305_accumulate.ipynb #ae1455e7
+# %% ../../nbs/305_accumulate.ipynb #abfd0f59
 @inline
 def counts_for(r: Filling, row: int) -> float:
     return r.row_weight[unsigned(row)] if len(r.row_weight) else 1.0
@@ -56,7 +56,7 @@ def _divisor(r: Filling, node: int, own_row: int) -> float:
 def _dominates(r: Filling, node: int, own_row: int) -> bool:
     return own_row >= 0 and counts_for(r, own_row) > 0.99 * r.leaf_weight[node]
 
-# %% ../../nbs/305_accumulate.ipynb #28453a17
+# %% ../../nbs/305_accumulate.ipynb #3d3f3be7
 @inline
 def look_up(r: Filling, q: Queries, query: int, spans: Array, shares: Array) -> int:
     "Note where each tree's leaf lists its members, and their common factor; return how many there are in all."
@@ -82,7 +82,7 @@ def _add_row(r: Filling, spans: Array, shares: Array, row: Array) -> None:
         for t in range(len(members)):
             row[unsigned(members[t])] += share * counts_for(r, members[t])
 
-# %% ../../nbs/305_accumulate.ipynb #04c8765e
+# %% ../../nbs/305_accumulate.ipynb #407bf915
 @kernel
 def dense_rows(r: Filling, q: Queries, first: int, out: Array, spans: Array, shares: Array) -> int:
     "Write rows of A from query `first` on into the zeroed `out`; stop after a while, and return how many are done."
@@ -99,7 +99,7 @@ def dense_rows(r: Filling, q: Queries, first: int, out: Array, spans: Array, sha
 
 _WORK_BETWEEN_PAUSES = 2**26
 
-# %% ../../nbs/305_accumulate.ipynb #19b99979
+# %% ../../nbs/305_accumulate.ipynb #eadbbf37
 class Scratch(NamedTuple):
     "One thread's memory for sparse rows."
 
@@ -111,7 +111,7 @@ class Scratch(NamedTuple):
     indices: Array  # at least n + 1 entries of output
     data: Array
 
-# %% ../../nbs/305_accumulate.ipynb #b89a8767
+# %% ../../nbs/305_accumulate.ipynb #ca9352a1
 @kernel
 def sparse_rows(r: Filling, q: Queries, first: int, indptr: Array, scratch: Scratch) -> int:
     "Write CSR rows of A from query `first` on, for a while or until the output is full; return how many are done."
@@ -145,7 +145,7 @@ def sparse_rows(r: Filling, q: Queries, first: int, indptr: Array, scratch: Scra
         indptr[i + 1] = filled
     return len(indptr) - 1
 
-# %% ../../nbs/305_accumulate.ipynb #8f931646
+# %% ../../nbs/305_accumulate.ipynb #fadbd6cd
 @inline
 def _add_scaled(target: Array, to: int, scale: float, source: Array, of: int) -> None:
     "`target[to] += scale * source[of]`"
@@ -155,7 +155,7 @@ def _add_scaled(target: Array, to: int, scale: float, source: Array, of: int) ->
         for j in range(target.shape[1]):
             target[unsigned(to), j] += scale * source[unsigned(of), j]
 
-# %% ../../nbs/305_accumulate.ipynb #19583ffa
+# %% ../../nbs/305_accumulate.ipynb #8578be9c
 @kernel
 def multiply(r: Filling, q: Queries, m: int, transposed: bool, v: Array, totals: Array, out: Array) -> None:
     "Add tree m's part of `A @ v`, or of `A.T @ v`, to `out`. `totals` is scratch, with a row for each node."

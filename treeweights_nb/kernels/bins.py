@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GROUP', 'SLOT', 'find_edges', 'find_bins', 'Binned', 'bin_columns']
 
-# %% ../../nbs/606_bins.ipynb #de9b5220
+# %% ../../nbs/606_bins.ipynb #84818dff
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from .lanes import LANES
 from .layout import midpoint
 from ..threads import in_parallel, slices
 
-# %% ../../nbs/606_bins.ipynb #3dd845da
+# %% ../../nbs/606_bins.ipynb #5c9a373b
 @kernel
 def _cut_sorted(columns: Array, edges: Array, n_edges: Array) -> None:
     "Fill each row of `edges` from a sorted row of `columns`, with at most as many bins as it has room for."
@@ -37,18 +37,18 @@ def _cut_sorted(columns: Array, edges: Array, n_edges: Array) -> None:
                 n_gaps -= 1
         edges[j, count], n_edges[j] = np.inf, count + 1
 
-# %% ../../nbs/606_bins.ipynb #69ee6c52
+# %% ../../nbs/606_bins.ipynb #59267c53
 _COMMON = 8
 NARROW = 256  # a column with at most this many bins, that of the missing values included, takes one byte
 
-# %% ../../nbs/606_bins.ipynb #28a74d1e
+# %% ../../nbs/606_bins.ipynb #73de744c
 def _common_levels(codes: Array, min_leaf: int) -> Array:
     "The codes that get a bin of their own, followed by infinity."
     counts = np.bincount(codes[codes == codes].astype(np.intp))
     fewest = 1 if np.count_nonzero(counts) < NARROW else min(max(min_leaf, 2), _COMMON)
     return np.append(np.flatnonzero(counts >= fewest), np.inf)
 
-# %% ../../nbs/606_bins.ipynb #0d046d63
+# %% ../../nbs/606_bins.ipynb #86a6f8b6
 def find_edges(
     X: Array, n_levels: Array, max_bins: int, min_leaf: int = 1, n_threads: int = 1
 ) -> list[Array]:
@@ -72,7 +72,7 @@ def find_edges(
 
 _SAMPLE = 100_000
 
-# %% ../../nbs/606_bins.ipynb #409c89d4
+# %% ../../nbs/606_bins.ipynb #6ed36d20
 @helper
 def find_bins(X: Array, column: int, edges: Array, is_category: bool, bins: Array) -> None:
     "Set `bins[i]` to the bin of `X[i, column]`: 0 if it is missing, and otherwise 1 + the edges below it."
@@ -89,11 +89,11 @@ def find_bins(X: Array, column: int, edges: Array, is_category: bool, bins: Arra
         known = edges[unsigned(bins[i])] == x if is_category else x == x
         bins[i] = (bins[i] + 1) * known
 
-# %% ../../nbs/606_bins.ipynb #caec8680
+# %% ../../nbs/606_bins.ipynb #08555064
 GROUP = np.dtype([(name, np.int64) for name in ("start", "height", "stride", "n_lanes", "wide_row")])
 SLOT = np.dtype([(name, np.int64) for name in ("column", "first_edge", "n_edges", "is_category")])
 
-# %% ../../nbs/606_bins.ipynb #4195e0c8
+# %% ../../nbs/606_bins.ipynb #336cff32
 class Binned(NamedTuple):
     "A training matrix as bins. Lane l of group g is slot `g * LANES + l`."
 
@@ -106,7 +106,7 @@ class Binned(NamedTuple):
     row_step: int
     group_step: int
 
-# %% ../../nbs/606_bins.ipynb #7465b14b
+# %% ../../nbs/606_bins.ipynb #ce59d761
 def _arrange(edges: list[Array], n_levels: Array) -> tuple[Array, Array]:
     "The groups and slots for columns with these edges."
     n_edges = np.array([len(column) for column in edges])
@@ -127,7 +127,7 @@ def _arrange(edges: list[Array], n_levels: Array) -> tuple[Array, Array]:
     groups["start"][1:] = (-(-groups["height"] * groups["stride"] // LANES) * LANES).cumsum()[:-1]
     return groups, slots
 
-# %% ../../nbs/606_bins.ipynb #e7ef392a
+# %% ../../nbs/606_bins.ipynb #b90b7a42
 @kernel
 def _write_bins(X: Array, data: Binned, first: int, stop: int, bins: Array) -> None:
     for begin in range(first, stop, len(bins)):
@@ -147,7 +147,7 @@ def _write_bins(X: Array, data: Binned, first: int, stop: int, bins: Array) -> N
                 narrow[i] = bins[i]
                 words[unsigned((begin + i) * data.row_step)] |= np.int64(bins[i]) << 8 * (place % LANES)
 
-# %% ../../nbs/606_bins.ipynb #78968093
+# %% ../../nbs/606_bins.ipynb #50f0c93b
 def bin_columns(X: Array, n_levels: Array, max_bins: int, min_leaf: int = 1, n_threads: int = 1) -> Binned:
     "Bin the C-ordered float64 matrix `X`, whose categorical columns hold codes below `n_levels`."
     edges, n = find_edges(X, n_levels, max_bins, min_leaf, n_threads), len(X)

@@ -6,7 +6,7 @@
 __all__ = ['rank_of', 'is_constant', 'count_lanes', 'fill_lanes', 'keep_best_lane', 'part_two_rows', 'note_neighbours',
            'write_threshold']
 
-# %% ../../nbs/205_missing_values.ipynb #0805c1e3
+# %% ../../nbs/205_missing_values.ipynb #2b950ede
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ from .search import score_cuts
 from .sort import pack, payload_of
 from .split import bucket_bits
 
-# %% ../../nbs/205_missing_values.ipynb #076f5f79
+# %% ../../nbs/205_missing_values.ipynb #260e7ec8
 @inline
 def rank_of(s: Any, row: int, column: int) -> int:
     return s.data.ranks[unsigned(row * s.data.row_step + column * s.data.column_step)]
@@ -45,13 +45,13 @@ def is_constant(s: Any, rows: Array, column: int) -> bool:
             return False
     return True
 
-# %% ../../nbs/205_missing_values.ipynb #6c3af5dd
+# %% ../../nbs/205_missing_values.ipynb #5871f005
 @inline
 def count_lanes(s: Any, column: int) -> int:
     "How many lanes it takes to try every useful cut of `column`."
     return s.n_totals if s.data.n_levels[column] else 1 + s.data.has_missing[column]
 
-# %% ../../nbs/205_missing_values.ipynb #795e4e3f
+# %% ../../nbs/205_missing_values.ipynb #236c728d
 @inline
 def fill_lanes(s: Any, rows: Array) -> None:
     "Set the keys, ranges and discounts of the `s.n_lanes` lanes, whose columns and variants are chosen."
@@ -92,7 +92,7 @@ def fill_lanes(s: Any, rows: Array) -> None:
 
 _AHEAD = 32
 
-# %% ../../nbs/205_missing_values.ipynb #723cce18
+# %% ../../nbs/205_missing_values.ipynb #b6e7ab26
 @inline
 def keep_best_lane(s: Any) -> None:
     "If the best split so far lies in these lanes, save its keys before other columns replace them."
@@ -102,7 +102,7 @@ def keep_best_lane(s: Any) -> None:
             best_keys[i] = keys[unsigned(i * LANES + lane)]
         s.best_column, s.best_discount, s.best_lane = s.lane_column[lane], s.lane_discount[lane], -1
 
-# %% ../../nbs/205_missing_values.ipynb #646df42f
+# %% ../../nbs/205_missing_values.ipynb #5777a2fa
 @inline
 def part_two_rows(s: Any, rows: Array, column: int) -> None:
     "Make the only cut of two rows that differ in `column` the best split, if the criterion allows it."
@@ -117,7 +117,7 @@ def part_two_rows(s: Any, rows: Array, column: int) -> None:
         s.best_gain, s.best_discount, s.best_column = cuts.gain[0], 1.0, column
         s.best_key, s.best_weight = keys[left], cuts.weight[0]
 
-# %% ../../nbs/205_missing_values.ipynb #88a0a118
+# %% ../../nbs/205_missing_values.ipynb #8683194a
 @inline
 def note_neighbours(s: Any, rows: Array, node: Any) -> tuple[int, int]:
     "Write the best split's numeric column into the record `node`; return the rows just below and above the cut."

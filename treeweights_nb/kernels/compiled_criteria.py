@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CompiledCriterion', 'compile_loops', 'compile_criterion']
 
-# %% ../../nbs/108_compiled_criteria.ipynb #9812ce6e
+# %% ../../nbs/108_compiled_criteria.ipynb #9cadbdb7
 import functools
 import hashlib
 from collections.abc import Callable
@@ -25,7 +25,7 @@ from treeweights_nb.user_code import (
     numeric_attributes,
 )
 
-# %% ../../nbs/108_compiled_criteria.ipynb #13577d0e
+# %% ../../nbs/108_compiled_criteria.ipynb #f018f4c8
 def _separate_gains(score: Callable, record: np.dtype) -> Callable:
     def gains(
         settings: Array, sums: Array, totals: Array, left: Array, mass: float, floor: float, out: Array
@@ -42,7 +42,7 @@ def _separate_gains(score: Callable, record: np.dtype) -> Callable:
 
     return gains
 
-# %% ../../nbs/108_compiled_criteria.ipynb #5c7693f8
+# %% ../../nbs/108_compiled_criteria.ipynb #388ea23e
 def _joint_gains(score: Callable, record: np.dtype) -> Callable:
     def gains(
         settings: Array, sums: Array, totals: Array, left: Array, mass: float, floor: float, out: Array
@@ -60,7 +60,7 @@ def _joint_gains(score: Callable, record: np.dtype) -> Callable:
 
     return gains
 
-# %% ../../nbs/108_compiled_criteria.ipynb #ed3acf44
+# %% ../../nbs/108_compiled_criteria.ipynb #1b8b91ee
 def _prefix_scores(score_prefixes: Callable, record: np.dtype) -> Callable:
     def prefixes(settings: Array, y: Array, weight: Array, order: Array, scores: Array, spare: Array) -> int:
         score_prefixes(as_record(settings, record), y, weight, order, scores, spare)
@@ -89,7 +89,7 @@ _EXAMPLES = {
     _node_amounts: (_BYTES, _MATRIX, _VECTOR, _MATRIX),
 }
 
-# %% ../../nbs/108_compiled_criteria.ipynb #9eeb1276
+# %% ../../nbs/108_compiled_criteria.ipynb #626294d5
 def _tilted_amounts(describe: Callable, record: np.dtype) -> Callable:
     def amounts_of(settings: Array, y: Array, weight: Array, amounts: Array) -> int:
         self = as_record(settings, record)
@@ -107,7 +107,7 @@ def _tilted_amounts(describe: Callable, record: np.dtype) -> Callable:
 
     return amounts_of
 
-# %% ../../nbs/108_compiled_criteria.ipynb #85953aa3
+# %% ../../nbs/108_compiled_criteria.ipynb #8786c77d
 def _tilted_gains(score: Callable, record: np.dtype) -> Callable:
     def untilted(self: Any, total: float, weight: float) -> float:
         total += self.tilt_ * weight
@@ -119,7 +119,7 @@ def _tilted_gains(score: Callable, record: np.dtype) -> Callable:
 
 _EXAMPLES |= {_tilted_amounts: _EXAMPLES[_node_amounts], _tilted_gains: _EXAMPLES[_separate_gains]}
 
-# %% ../../nbs/108_compiled_criteria.ipynb #82cf8062
+# %% ../../nbs/108_compiled_criteria.ipynb #b613ec58
 @functools.cache
 def _compile(make_loop: Callable, method: Callable, record: np.dtype, constants: tuple) -> Any:
     "The compiled loop, which must stay alive. New values of the method's `constants` compile it afresh."
@@ -135,7 +135,7 @@ def _compile(make_loop: Callable, method: Callable, record: np.dtype, constants:
         raise TypeError(explain_failure(method, error)) from None
     return compiled
 
-# %% ../../nbs/108_compiled_criteria.ipynb #b639ac9d
+# %% ../../nbs/108_compiled_criteria.ipynb #e8414218
 class CompiledCriterion(NamedTuple):
     "A criterion as the kernels see it. The addresses hold only in this process."
 
@@ -145,7 +145,7 @@ class CompiledCriterion(NamedTuple):
     bounded: bool
     ordered: bool
 
-# %% ../../nbs/108_compiled_criteria.ipynb #07492c1e
+# %% ../../nbs/108_compiled_criteria.ipynb #eb07ca5a
 def compile_loops(criterion: Criterion, may_tilt: bool = False) -> tuple[Array, Any, Any]:
     """The settings, and the compiled loops that describe a node and score its cuts.
 
@@ -167,7 +167,7 @@ def _choose_loops(criterion: Criterion) -> dict[str, Callable]:
         return {"describe": _tilted_amounts, "score": _tilted_gains}
     return {"describe": _node_amounts, "score": _separate_gains}
 
-# %% ../../nbs/108_compiled_criteria.ipynb #e279b9bd
+# %% ../../nbs/108_compiled_criteria.ipynb #7f75016e
 def compile_criterion(criterion: Criterion) -> CompiledCriterion:
     "Compile `criterion`, or raise a TypeError that says what in it cannot be compiled."
     settings, describe, score = compile_loops(criterion, may_tilt=True)

@@ -6,7 +6,7 @@
 __all__ = ['ACCOUNT', 'Rules', 'exp_of_negative', 'given_derivatives', 'squared_derivatives', 'logistic_derivatives',
            'softmax_derivatives', 'Descent']
 
-# %% ../../nbs/605_descent.ipynb #97ba461c
+# %% ../../nbs/605_descent.ipynb #3ed97bd8
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from .lanes import LANES, add_to, aligned_zeros, load, maximum, spread
 from .layout import FLAG_BITS, IS_SET, MISSING_RIGHT, NODE
 from .team import Team, Workspace, park, share_of
 
-# %% ../../nbs/605_descent.ipynb #a8b4dbd6
+# %% ../../nbs/605_descent.ipynb #86a93932
 class Rules(NamedTuple):
     "What the trees of a boosted model may do."
 
@@ -28,7 +28,7 @@ class Rules(NamedTuple):
     min_curve: float = 0.0  # the least sum of weighted curvatures in a leaf
     max_step: float = np.inf
 
-# %% ../../nbs/605_descent.ipynb #648b1967
+# %% ../../nbs/605_descent.ipynb #ebc25ba8
 ACCOUNT = np.dtype(
     [
         (name, float)
@@ -47,7 +47,7 @@ ACCOUNT = np.dtype(
     + [(name, np.int64) for name in ("anchor", "low_anchor", "high_anchor")]
 )
 
-# %% ../../nbs/605_descent.ipynb #0db98d66
+# %% ../../nbs/605_descent.ipynb #ebcd89b1
 class _Fields(NamedTuple):
     rules: Rules
     n_parts: int
@@ -69,7 +69,7 @@ class _Fields(NamedTuple):
     moves: Array  # (nodes,) what each leaf adds to the raw prediction
     latest: Array  # its output, and the number of its nodes
 
-# %% ../../nbs/605_descent.ipynb #6bbb492a
+# %% ../../nbs/605_descent.ipynb #98f4013b
 @inline
 def exp_of_negative(x: float) -> float:
     "`exp(x)` for x <= 0, in a form that vectorises. It stops falling at `exp(-700)`."
@@ -89,13 +89,13 @@ _LOG2_E = 1 / np.log(2)
 _ROUNDER = 1.5 * 2**52  # adding this leaves the nearest integer in the last bits
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.4286068203094173e-06  # whole * _LN2_HIGH is exact
 
-# %% ../../nbs/605_descent.ipynb #9593e716
+# %% ../../nbs/605_descent.ipynb #08bf8c1f
 @inline
 def _blocks_of(s: Any, part: int) -> range:
     first, stop = share_of(len(s.sizes), part, s.n_parts)
     return range(first, stop)
 
-# %% ../../nbs/605_descent.ipynb #a1b632ce
+# %% ../../nbs/605_descent.ipynb #e569a1a3
 @helper
 def _measure(s: Any, block: int) -> None:
     "Set the `sizes` of a block."
@@ -112,7 +112,7 @@ def _measure(s: Any, block: int) -> None:
                 total += lanes[lane]
             s.sizes[block, output, kind] = total
 
-# %% ../../nbs/605_descent.ipynb #9eaf5023
+# %% ../../nbs/605_descent.ipynb #a2919917
 @kernel
 def given_derivatives(s: Any, part: int, _: int) -> int:
     "For derivatives that NumPy has written."
@@ -120,7 +120,7 @@ def given_derivatives(s: Any, part: int, _: int) -> int:
         _measure(s, block)
     return 0
 
-# %% ../../nbs/605_descent.ipynb #bc0fffcd
+# %% ../../nbs/605_descent.ipynb #dc2b9006
 @kernel
 def squared_derivatives(s: Any, part: int, _: int) -> int:
     for block in _blocks_of(s, part):
@@ -131,7 +131,7 @@ def squared_derivatives(s: Any, part: int, _: int) -> int:
         _measure(s, block)
     return 0
 
-# %% ../../nbs/605_descent.ipynb #3e7015a2
+# %% ../../nbs/605_descent.ipynb #6a74dc0c
 @kernel
 def logistic_derivatives(s: Any, part: int, newton: int) -> int:
     for block in _blocks_of(s, part):
@@ -148,7 +148,7 @@ def logistic_derivatives(s: Any, part: int, newton: int) -> int:
         _measure(s, block)
     return 0
 
-# %% ../../nbs/605_descent.ipynb #6776ae9d
+# %% ../../nbs/605_descent.ipynb #ec6f6da1
 @inline
 def _softmax_rows(s: Any, begin: int, end: int, top: Array, total: Array, newton: int) -> None:
     n, n_classes, y, weight = end - begin, len(s.raw), s.y[begin:], s.weight[begin:]
@@ -170,7 +170,7 @@ def _softmax_rows(s: Any, begin: int, end: int, top: Array, total: Array, newton
             gradient[i] = weight[i] * (p - (y[i] == k))
             hessian[i] = weight[i] * (p * (1 - p) * factor if newton else 1.0)
 
-# %% ../../nbs/605_descent.ipynb #7354296b
+# %% ../../nbs/605_descent.ipynb #f0509a7a
 @kernel
 def softmax_derivatives(s: Any, part: int, newton: int) -> int:
     for block in _blocks_of(s, part):
@@ -183,7 +183,7 @@ def softmax_derivatives(s: Any, part: int, newton: int) -> int:
 
 _RUN = 512
 
-# %% ../../nbs/605_descent.ipynb #6be11bb9
+# %% ../../nbs/605_descent.ipynb #1cad5fb8
 @kernel
 def _sum_leaves(s: Any, part: int, _: int) -> int:
     "For each of a part's blocks, add up the derivatives and the weights of the sample in each leaf."
@@ -202,7 +202,7 @@ def _sum_leaves(s: Any, part: int, _: int) -> int:
             sums[c] = banks[c] + banks[c + length] + banks[c + 2 * length] + banks[c + 3 * length]
     return 0
 
-# %% ../../nbs/605_descent.ipynb #00a9ce24
+# %% ../../nbs/605_descent.ipynb #fa7fbf55
 @kernel
 def _newton_values(s: Any, _: int, n_nodes: int) -> int:
     "Give every node its sums, its Newton step with the step's two derivatives, and the gain of its split."
@@ -230,7 +230,7 @@ def _newton_values(s: Any, _: int, n_nodes: int) -> int:
         account.gain = max(score + gradient * account.value, 0.0) if first > node else 0.0
     return 0
 
-# %% ../../nbs/605_descent.ipynb #adffd6da
+# %% ../../nbs/605_descent.ipynb #03e96677
 @inline
 def _clip(account: Any, low: float, high: float, low_anchor: int, high_anchor: int) -> None:
     account.low, account.high, account.low_anchor, account.high_anchor = low, high, low_anchor, high_anchor
@@ -239,7 +239,7 @@ def _clip(account: Any, low: float, high: float, low_anchor: int, high_anchor: i
         account.anchor = low_anchor if account.value < low else high_anchor
         account.value, account.by_gradient, account.by_hessian = min(max(account.value, low), high), 0.0, 0.0
 
-# %% ../../nbs/605_descent.ipynb #660d5ecc
+# %% ../../nbs/605_descent.ipynb #40852d6f
 @kernel
 def _settle(s: Any, _: int, n_nodes: int) -> int:
     "From the root down, clip the values to their bounds, and send unforeseen missing values to the heavier child."
@@ -260,7 +260,7 @@ def _settle(s: Any, _: int, n_nodes: int) -> int:
                 lower.value, upper.value = min(lower.value, middle), max(upper.value, middle)
     return 0
 
-# %% ../../nbs/605_descent.ipynb #edb17718
+# %% ../../nbs/605_descent.ipynb #8438d797
 @kernel
 def _advance(s: Any, part: int, output: int) -> int:
     begin, end = share_of(len(s.y), part, s.n_parts)
@@ -269,12 +269,12 @@ def _advance(s: Any, part: int, output: int) -> int:
         raw[i] += moves[unsigned(leaf_of[i])]
     return 0
 
-# %% ../../nbs/605_descent.ipynb #9a3d281a
+# %% ../../nbs/605_descent.ipynb #e19b93a6
 @kernel
 def _park(fields: _Fields, memory: Array) -> None:
     park(fields, memory)
 
-# %% ../../nbs/605_descent.ipynb #f73d3862
+# %% ../../nbs/605_descent.ipynb #7de6507c
 class Descent(Workspace):
     "The raw predictions of the training rows, as they move from `baseline` one tree at a time."
 

@@ -5,21 +5,21 @@
 # %% auto #0
 __all__ = ['new_stream', 'random_fraction', 'random_below', 'Urn', 'divide']
 
-# %% ../../nbs/905_random.ipynb #d7769b35
+# %% ../../nbs/905_random.ipynb #21161dd9
 import hashlib
 
 import numpy as np
 
 from ..jit import Array, inline, kernel, unsigned
 
-# %% ../../nbs/905_random.ipynb #7496b3d0
+# %% ../../nbs/905_random.ipynb #fbaa7469
 def new_stream(*name: int | str) -> Array:
     "The stream with this name. Different names give unrelated streams."
     return np.frombuffer(
         bytearray(hashlib.blake2b(" ".join(map(str, name)).encode(), digest_size=8).digest()), "<u8"
     )
 
-# %% ../../nbs/905_random.ipynb #6150e7cd
+# %% ../../nbs/905_random.ipynb #8c5668d2
 @inline
 def random_fraction(stream: Array) -> float:
     "The stream's next number in [0, 1)."
@@ -34,7 +34,7 @@ def random_below(stream: Array, n: int) -> int:
     "The stream's next integer in `range(n)`."
     return int(random_fraction(stream) * n)
 
-# %% ../../nbs/905_random.ipynb #be67b58a
+# %% ../../nbs/905_random.ipynb #20c87905
 @kernel
 def _pour(keep: Array, alias: Array, order: Array) -> None:
     "Top up each short cup from a full one. `order` lists the short cups first."
@@ -61,7 +61,7 @@ def _count_draws(stream: Array, size: int, keep: Array, alias: Array, counts: Ar
         n_drawn += count > 0
     return n_drawn
 
-# %% ../../nbs/905_random.ipynb #222734cf
+# %% ../../nbs/905_random.ipynb #e52e5ab5
 class Urn:
     "Draws positions with replacement, in proportion to the positive `weight`."
 
@@ -77,7 +77,7 @@ class Urn:
         n_drawn = _count_draws(stream, size, self.keep, self.alias, counts, drawn)
         return drawn[:n_drawn], counts[:n_drawn]
 
-# %% ../../nbs/905_random.ipynb #42d16106
+# %% ../../nbs/905_random.ipynb #98dcbe3d
 @kernel
 def _select(stream: Array, items: Array, size: int, chosen: Array, rest: Array) -> None:
     n_chosen = 0
@@ -85,7 +85,7 @@ def _select(stream: Array, items: Array, size: int, chosen: Array, rest: Array) 
         chosen[unsigned(n_chosen)] = rest[unsigned(i - n_chosen)] = items[i]
         n_chosen += random_below(stream, len(items) - i) < size - n_chosen
 
-# %% ../../nbs/905_random.ipynb #1839c984
+# %% ../../nbs/905_random.ipynb #7337b3de
 def divide(items: Array, size: int, stream: Array) -> tuple[Array, Array]:
     "`size` of the int64 `items`, drawn without replacement, and the rest. Both keep their order."
     if size == len(items):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MISSING', 'Ranked', 'rank_columns']
 
-# %% ../../nbs/202_encode.ipynb #cad9f6c5
+# %% ../../nbs/202_encode.ipynb #257ac926
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..threads import in_parallel, slices
 
 MISSING = 0
 
-# %% ../../nbs/202_encode.ipynb #d7fb894e
+# %% ../../nbs/202_encode.ipynb #4dadbca3
 class Ranked(NamedTuple):
     "A training matrix, with its ranks."
 
@@ -26,7 +26,7 @@ class Ranked(NamedTuple):
     n_levels: Array  # (d,) int32, 0 for a numeric column
     has_missing: Array  # (d,) bool
 
-# %% ../../nbs/202_encode.ipynb #920e39d7
+# %% ../../nbs/202_encode.ipynb #759880aa
 @kernel
 def _pack_rows(values: Array, row_bits: int, words: Array) -> None:
     for i in range(len(values)):
@@ -37,7 +37,7 @@ def _pack_rows(values: Array, row_bits: int, words: Array) -> None:
 
 _ALL_BUT_SIGN = 2**63 - 1
 
-# %% ../../nbs/202_encode.ipynb #b0d3ddbc
+# %% ../../nbs/202_encode.ipynb #cd76a189
 @kernel
 def _rank_sorted(values: Array, words: Array, row_bits: int, ranks: Array) -> bool:
     "Rank `values`, given their rows in nearly ascending order. False if the order was too far off."
@@ -62,7 +62,7 @@ def _rank_sorted(values: Array, words: Array, row_bits: int, ranks: Array) -> bo
         ranks[row] = rank if previous == previous else MISSING
     return True
 
-# %% ../../nbs/202_encode.ipynb #0e50f101
+# %% ../../nbs/202_encode.ipynb #8045bfdf
 def _rank_column(values: Array, ranks: Array) -> None:
     row_bits, words = len(values).bit_length(), np.empty(len(values), np.int64)
     _pack_rows(values, row_bits, words)
@@ -70,7 +70,7 @@ def _rank_column(values: Array, ranks: Array) -> None:
     if not _rank_sorted(values, words, row_bits, ranks):
         _rank_sorted(values, np.argsort(values), row_bits, ranks)
 
-# %% ../../nbs/202_encode.ipynb #63f135b6
+# %% ../../nbs/202_encode.ipynb #d0a62dcd
 def rank_columns(X: Array, n_levels: Array, by_row: bool = True, n_threads: int = 1) -> Ranked:
     "Rank the C-ordered float64 matrix `X`, whose categorical columns hold codes below `n_levels`."
     n, d = X.shape

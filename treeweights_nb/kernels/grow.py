@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Limits', 'partition', 'Grower']
 
-# %% ../../nbs/207_grow.ipynb #9fe7c724
+# %% ../../nbs/207_grow.ipynb #ab8db1dc
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +31,7 @@ from .search import TIE, Search, enter_node, new_search
 from .split import is_unbeatable, search_lanes
 from ..threads import stop_if_cancelled
 
-# %% ../../nbs/207_grow.ipynb #5b1f50ec
+# %% ../../nbs/207_grow.ipynb #e896e9f8
 class Limits(NamedTuple):
     "When a node stays a leaf, and how many columns it may try."
 
@@ -42,7 +42,7 @@ class Limits(NamedTuple):
     max_leaves: int = 0  # 0 for no limit
     min_decrease: float = 0.0  # of the gain, for each unit of the root's weight
 
-# %% ../../nbs/207_grow.ipynb #cb67aaf2
+# %% ../../nbs/207_grow.ipynb #ddddf3da
 _SPAN = np.dtype(
     [(name, np.int32) for name in ("begin", "middle", "end", "depth", "n_constant", "below", "above")]
 )
@@ -65,7 +65,7 @@ class _Growth(NamedTuple):
     stream: Array
     leaf_of: Array
 
-# %% ../../nbs/207_grow.ipynb #91fda4c8
+# %% ../../nbs/207_grow.ipynb #5c0da932
 @inline
 def _search_columns(s: Any, g: Any, rows: Array, span: Any) -> None:
     "Search the node's draw of columns, a set of lanes at a time."
@@ -98,7 +98,7 @@ def _search_columns(s: Any, g: Any, rows: Array, span: Any) -> None:
         if budget > 0 and drawn < len(columns) and is_unbeatable(s):
             return
 
-# %% ../../nbs/207_grow.ipynb #6c90ac2d
+# %% ../../nbs/207_grow.ipynb #1818b3a1
 @inline
 def partition(rows: Array, keys: Array, cut: int, spare: Array) -> int:
     "Move the rows with `keys <= cut` to the front, keeping the order on both sides; return their number."
@@ -111,7 +111,7 @@ def partition(rows: Array, keys: Array, cut: int, spare: Array) -> int:
         rows[unsigned(n_left + i)] = spare[i]
     return n_left
 
-# %% ../../nbs/207_grow.ipynb #88df6648
+# %% ../../nbs/207_grow.ipynb #36835626
 @inline
 def _find_split(s: Any, g: Any, node: int) -> bool:
     "Search a node. If it should split, write its question and gain, and partition its rows."
@@ -130,7 +130,7 @@ def _find_split(s: Any, g: Any, node: int) -> bool:
     g.gain[node], span.middle = gain, span.begin + partition(rows, s.best_keys, s.best_key, s.keys)
     return span.begin < span.middle < span.end
 
-# %% ../../nbs/207_grow.ipynb #8952971b
+# %% ../../nbs/207_grow.ipynb #d53897ad
 @inline
 def _add_node(g: Any, begin: int, end: int, depth: int, n_constant: int) -> None:
     "Append a node, and queue it for a search if the limits allow."
@@ -144,7 +144,7 @@ def _add_node(g: Any, begin: int, end: int, depth: int, n_constant: int) -> None
     )
     progress.n_nodes += 1
 
-# %% ../../nbs/207_grow.ipynb #7d11a395
+# %% ../../nbs/207_grow.ipynb #06d77b2f
 @inline
 def _push_ready(g: Any, node: int) -> None:
     ready, at = g.ready, g.progress[0].n_ready
@@ -167,7 +167,7 @@ def _pop_ready(g: Any) -> int:
     ready[at] = last
     return best
 
-# %% ../../nbs/207_grow.ipynb #fdde24ed
+# %% ../../nbs/207_grow.ipynb #18b9fcd3
 @inline
 def _finish(g: Any, X: Array) -> None:
     "Close the leaves and write the thresholds."
@@ -180,7 +180,7 @@ def _finish(g: Any, X: Array) -> None:
         elif not nodes[node].question & IS_SET:
             write_threshold(X, g.spans[node].below, g.spans[node].above, nodes[node])
 
-# %% ../../nbs/207_grow.ipynb #e9d8f924
+# %% ../../nbs/207_grow.ipynb #b873e61a
 @kernel
 def _grow_a_while(search: Search, growth: _Growth) -> bool:
     "Grow until the tree is done (True), or it is time to pause, or `sets` may be too short."
@@ -211,7 +211,7 @@ def _grow_a_while(search: Search, growth: _Growth) -> bool:
 
 _WORK_BETWEEN_PAUSES = 2**23
 
-# %% ../../nbs/207_grow.ipynb #ea397210
+# %% ../../nbs/207_grow.ipynb #ee7be798
 @kernel
 def _weigh_rows(rows: Array, repeats: Array, weight: Array, out: Array) -> float:
     mass = 0.0
@@ -220,7 +220,7 @@ def _weigh_rows(rows: Array, repeats: Array, weight: Array, out: Array) -> float
         mass += out[unsigned(rows[i])]
     return mass
 
-# %% ../../nbs/207_grow.ipynb #8bbeded7
+# %% ../../nbs/207_grow.ipynb #bab97282
 class Grower:
     "Grows trees of up to `capacity` distinct rows, one after another, in one workspace."
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HistogramGrower']
 
-# %% ../../nbs/608_histogram_trees.ipynb #3e7f58b2
+# %% ../../nbs/608_histogram_trees.ipynb #6ca9269c
 import math
 from typing import Any, NamedTuple
 
@@ -35,7 +35,7 @@ from .layout import FLAG_BITS, IS_SET, MISSING_RIGHT, write_set
 from .sort import DIGITS
 from .team import Team, Workspace, park, share_of, together
 
-# %% ../../nbs/608_histogram_trees.ipynb #569917f2
+# %% ../../nbs/608_histogram_trees.ipynb #9f167cf5
 class _Growth(NamedTuple):
     data: Binned
     rules: Rules
@@ -89,11 +89,11 @@ class _Growth(NamedTuple):
     large: int = 0
     by_rows: bool = False  # each part counts its own rows of `small`
 
-# %% ../../nbs/608_histogram_trees.ipynb #8dd9ab62
+# %% ../../nbs/608_histogram_trees.ipynb #1fb5f34d
 _ENTER, _DIVIDE, _SEARCH, _LABEL, _SCAN_LEVELS, _CHOOSE_LEVELS = range(6)
 _PROGRESS = np.dtype([(name, np.int64) for name in ("n_nodes", "n_words")])
 
-# %% ../../nbs/608_histogram_trees.ipynb #2da90c7c
+# %% ../../nbs/608_histogram_trees.ipynb #d61ee53b
 @helper
 def _count_own_rows(s: Any, part: int) -> None:
     "Do what a part can for the node `s.small` from its own rows."
@@ -114,7 +114,7 @@ def _count_own_rows(s: Any, part: int) -> None:
 
 _CHUNK = 8192
 
-# %% ../../nbs/608_histogram_trees.ipynb #6a2c0321
+# %% ../../nbs/608_histogram_trees.ipynb #c4fe3253
 @kernel
 def _enter(s: Any, part: int, output: int) -> int:
     "Round a part's derivatives to pairs, and put its rows in the root."
@@ -143,13 +143,13 @@ def _enter(s: Any, part: int, output: int) -> int:
     _count_own_rows(s, part)
     return 0
 
-# %% ../../nbs/608_histogram_trees.ipynb #ee025773
+# %% ../../nbs/608_histogram_trees.ipynb #3c651279
 @inline
 def _look_up(bins: Array, sides: Array, rows: Array, keys: Array) -> None:
     for i in range(len(rows)):
         keys[i] = sides[bins[unsigned(rows[i])]]
 
-# %% ../../nbs/608_histogram_trees.ipynb #b3b0e346
+# %% ../../nbs/608_histogram_trees.ipynb #48b7d8a3
 @kernel
 def _divide(s: Any, part: int, node: int) -> int:
     "Send a part's rows of `node` to its children."
@@ -168,7 +168,7 @@ def _divide(s: Any, part: int, node: int) -> int:
     _count_own_rows(s, part)
     return 0
 
-# %% ../../nbs/608_histogram_trees.ipynb #af9ed991
+# %% ../../nbs/608_histogram_trees.ipynb #ccb6e30b
 @kernel
 def _label(s: Any, part: int, n_nodes: int) -> int:
     "Write down the leaf of each of a part's rows."
@@ -181,7 +181,7 @@ def _label(s: Any, part: int, n_nodes: int) -> int:
                     leaf_of[unsigned(rows[i])] = node
     return 0
 
-# %% ../../nbs/608_histogram_trees.ipynb #4de353fc
+# %% ../../nbs/608_histogram_trees.ipynb #0f72ced4
 @inline
 def _may_split(s: Any, node: int) -> bool:
     bud, rules = s.buds[node], s.rules
@@ -191,13 +191,13 @@ def _may_split(s: Any, node: int) -> bool:
         & (s.progress[0].n_nodes < 2 * rules.max_leaves - 1)
     )
 
-# %% ../../nbs/608_histogram_trees.ipynb #7e21fe1a
+# %% ../../nbs/608_histogram_trees.ipynb #5fded254
 @inline
 def _add_sums(sums: Array, others: Array, keep: int, sign: int) -> None:
     for c in range(len(sums)):
         sums[c] = (sums[c] & keep) + (others[c] ^ sign) - sign
 
-# %% ../../nbs/608_histogram_trees.ipynb #d9bbcc45
+# %% ../../nbs/608_histogram_trees.ipynb #0693a859
 @inline
 def _make_histogram(s: Any, node: int, g: int, part: int) -> bool:
     "Make the histogram of group `g` in `node`, for `s.small` first. True if it is in `s.kept`, not the scratch."
@@ -218,7 +218,7 @@ def _make_histogram(s: Any, node: int, g: int, part: int) -> bool:
         _add_sums(s.kept[place, group.start : group.start + length], sums, 0, 0)
     return False
 
-# %% ../../nbs/608_histogram_trees.ipynb #a29f56e6
+# %% ../../nbs/608_histogram_trees.ipynb #9116f20c
 @kernel
 def _search(s: Any, part: int, _: int) -> int:
     "Find the best cuts of a part's groups, in the nodes `s.small` and `s.large`."
@@ -245,7 +245,7 @@ def _search(s: Any, part: int, _: int) -> int:
                         call(s.tasks[_SCAN_LEVELS], (s, node, sums, slot, child, part))
     return 0
 
-# %% ../../nbs/608_histogram_trees.ipynb #a3faaaf1
+# %% ../../nbs/608_histogram_trees.ipynb #bd8f0655
 @inline
 def _choose_split(s: Any, node: int, child: int) -> None:
     "Give `node` the best cut of its draw of columns, and add it to `s.ready` if that gains anything."
@@ -277,7 +277,7 @@ def _choose_split(s: Any, node: int, child: int) -> None:
         s.ready[s.n_ready] = node
         s.n_ready += 1
 
-# %% ../../nbs/608_histogram_trees.ipynb #0cc21e44
+# %% ../../nbs/608_histogram_trees.ipynb #cdaee83c
 @kernel
 def _choose_levels(s: Any, node: int, child: int) -> int:
     "Note the side of every bin for a node's categorical split. Levels that are absent follow the missing values."
@@ -294,7 +294,7 @@ def _choose_levels(s: Any, node: int, child: int) -> int:
         sides[unsigned(order[t])] = t > bud.cut
     return 0
 
-# %% ../../nbs/608_histogram_trees.ipynb #1929c1d4
+# %% ../../nbs/608_histogram_trees.ipynb #a104afcb
 @inline
 def _write_question(s: Any, node: int) -> None:
     bud, sides, record, progress = s.buds[node], s.sides[node], s.nodes[node], s.progress[0]
@@ -315,7 +315,7 @@ def _write_question(s: Any, node: int) -> None:
             sides[level] = level > cut
         sides[0] = bud.missing_right
 
-# %% ../../nbs/608_histogram_trees.ipynb #8c75cb2b
+# %% ../../nbs/608_histogram_trees.ipynb #270411a0
 @inline
 def _add_leaf(s: Any, pull: int, mass: int, depth: int, low: float, high: float) -> None:
     progress = s.progress[0]
@@ -324,12 +324,12 @@ def _add_leaf(s: Any, pull: int, mass: int, depth: int, low: float, high: float)
     record.threshold, record.jump, record.question = np.inf, 0, 0
     progress.n_nodes += 1
 
-# %% ../../nbs/608_histogram_trees.ipynb #0cc164ac
+# %% ../../nbs/608_histogram_trees.ipynb #e4effd28
 @inline
 def _is_tall(s: Any, n_rows: int) -> bool:
     return (s.partial.shape[1] > 0) & (n_rows >= s.min_kept * len(s.spans))
 
-# %% ../../nbs/608_histogram_trees.ipynb #d5bdebad
+# %% ../../nbs/608_histogram_trees.ipynb #25945534
 @inline
 def _add_children(s: Any, node: int) -> None:
     "Split `node`, and decide how the histograms of its children are to be made."
@@ -350,7 +350,7 @@ def _add_children(s: Any, node: int) -> None:
         s.buds[s.large].kept = bud.kept
     s.by_rows = wanted and _is_tall(s, count_of(s, s.buds[s.small].mass))
 
-# %% ../../nbs/608_histogram_trees.ipynb #b2fb8cfc
+# %% ../../nbs/608_histogram_trees.ipynb #5968b9d2
 @inline
 def _take_ready(s: Any) -> int:
     "Remove the leaf with the highest gain from `s.ready`; or the latest, if all will be split in the end."
@@ -362,13 +362,13 @@ def _take_ready(s: Any) -> int:
     node, ready[best] = ready[best], ready[s.n_ready]
     return node
 
-# %% ../../nbs/608_histogram_trees.ipynb #6e129e0b
+# %% ../../nbs/608_histogram_trees.ipynb #1f4486f6
 @inline
 def _scale_for(total: float, bits: int) -> float:
     "The power of two that brings `total` just under `2**bits`."
     return math.ldexp(1.0, min(bits - math.frexp(total)[1], 1000))
 
-# %% ../../nbs/608_histogram_trees.ipynb #ad2696ee
+# %% ../../nbs/608_histogram_trees.ipynb #83094d0a
 @inline
 def _start_tree(s: Any, output: int) -> None:
     all_pull, all_curve = 0.0, 0.0
@@ -383,7 +383,7 @@ def _start_tree(s: Any, output: int) -> None:
         pull, mass = pull + s.part_totals[part, 0], mass + s.part_totals[part, 1]
     _add_leaf(s, pull, mass, 0, -np.inf, np.inf)
 
-# %% ../../nbs/608_histogram_trees.ipynb #131e4c81
+# %% ../../nbs/608_histogram_trees.ipynb #cc52e1fb
 @inline
 def _search_new_leaves(s: Any, parent: int) -> None:
     small, squares = s.buds[s.small], 0
@@ -401,7 +401,7 @@ def _search_new_leaves(s: Any, parent: int) -> None:
             if _may_split(s, node):
                 _choose_split(s, node, child)
 
-# %% ../../nbs/608_histogram_trees.ipynb #230a5d42
+# %% ../../nbs/608_histogram_trees.ipynb #f1b57ef3
 @kernel
 def _grow_a_while(s: Any, _: int, output: int) -> int:
     "Grow the tree of `output`. Return the number of its nodes, or 0 if it is time to pause."
@@ -425,18 +425,18 @@ def _grow_a_while(s: Any, _: int, output: int) -> int:
 
 _WORK_BETWEEN_PAUSES = 2**28
 
-# %% ../../nbs/608_histogram_trees.ipynb #b4183cc7
+# %% ../../nbs/608_histogram_trees.ipynb #94231a83
 @kernel
 def _park(growth: _Growth, memory: Array) -> None:
     park(growth, memory)
 
-# %% ../../nbs/608_histogram_trees.ipynb #433df09b
+# %% ../../nbs/608_histogram_trees.ipynb #cc9a6ba1
 def _integers(n_rows: int, length: int) -> Array:
     "A matrix of zeros whose rows start on cache lines."
     length += -length % LANES
     return aligned_zeros(n_rows * length).view(np.int64).reshape(n_rows, length)
 
-# %% ../../nbs/608_histogram_trees.ipynb #72a6e23f
+# %% ../../nbs/608_histogram_trees.ipynb #537436e4
 def _room_for_histograms(data: Binned, rules: Rules, n: int, parts: int) -> dict:
     groups, n_found = data.groups, 2 * len(data.slots) + parts * LANES
     lengths = (
@@ -455,7 +455,7 @@ def _room_for_histograms(data: Binned, rules: Rules, n: int, parts: int) -> dict
 
 _KEPT_BYTES = 2**28
 
-# %% ../../nbs/608_histogram_trees.ipynb #c8f1fce0
+# %% ../../nbs/608_histogram_trees.ipynb #5866d929
 def _room_for_levels(data: Binned, rules: Rules, parts: int) -> dict:
     slots = data.slots[(data.slots["is_category"] > 0) & (data.slots["n_edges"] > 1)]
     n_levels = int(slots["n_edges"].max(initial=1))
@@ -467,7 +467,7 @@ def _room_for_levels(data: Binned, rules: Rules, parts: int) -> dict:
         sets=np.empty(rules.max_leaves * (top_code // 32 + 2), np.int32),
     )
 
-# %% ../../nbs/608_histogram_trees.ipynb #1da1539d
+# %% ../../nbs/608_histogram_trees.ipynb #4d4484ed
 def _new_growth(data: Binned, descent: Descent, team: Team, seed: int) -> _Growth:
     shared, columns, parts = descent.fields, data.slots["column"], team.size
     rules, n, n_nodes, used = shared.rules, len(shared.y), len(shared.nodes), np.flatnonzero(columns >= 0)
@@ -485,7 +485,7 @@ def _new_growth(data: Binned, descent: Descent, team: Team, seed: int) -> _Growt
         **_room_for_histograms(data, rules, n, parts), **_room_for_levels(data, rules, parts),
     )  # fmt: skip
 
-# %% ../../nbs/608_histogram_trees.ipynb #909bacdc
+# %% ../../nbs/608_histogram_trees.ipynb #a1c1b031
 class HistogramGrower:
     "Grows trees on the derivatives of a `Descent`, and writes their nodes and each row's leaf into it."
 

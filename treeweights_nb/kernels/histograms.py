@@ -6,7 +6,7 @@
 __all__ = ['BUD', 'CUT', 'PULL', 'MASS', 'MISSING', 'N_LEVELS', 'SQUARE_SCALE', 'add_pair', 'add_pairs', 'fill_groups',
            'count_of', 'step_of', 'scan_lanes', 'scan_levels']
 
-# %% ../../nbs/607_histograms.ipynb #797230ab
+# %% ../../nbs/607_histograms.ipynb #3a632021
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from .categories import discount_for_levels
 from .lanes import LANES, any_of, load, maximum, minimum, prefetch, spread, store, where
 from .sort import pack, payload_of, sort_by_key
 
-# %% ../../nbs/607_histograms.ipynb #e353a9d0
+# %% ../../nbs/607_histograms.ipynb #70b11ad0
 def _integers_at(context: Any, builder: Any, signature: Any, args: list, count: int) -> Any:
     "A pointer to `count` integers of the array `args[0]`, from `args[1]` on, as one vector."
     array = context.make_array(signature.args[0])(context, builder, args[0])
@@ -31,7 +31,7 @@ def _integers_at(context: Any, builder: Any, signature: Any, args: list, count: 
         builder.gep(array.data, [args[1]]), ir.VectorType(ir.IntType(64), count).as_pointer()
     )
 
-# %% ../../nbs/607_histograms.ipynb #4a9fd847
+# %% ../../nbs/607_histograms.ipynb #6918e73a
 @intrinsic
 def add_pair(typing: Any, sums: Any, at: Any, first: Any, second: Any) -> tuple:
     "Add two integers to `sums[at]` and its neighbour, in one instruction."
@@ -47,7 +47,7 @@ def add_pair(typing: Any, sums: Any, at: Any, first: Any, second: Any) -> tuple:
 
     return types.void(sums, types.intp, types.int64, types.int64), generate
 
-# %% ../../nbs/607_histograms.ipynb #b1911e0a
+# %% ../../nbs/607_histograms.ipynb #b83bfcaf
 @intrinsic
 def add_pairs(typing: Any, sums: Any, at: Any, firsts: Any, seconds: Any) -> tuple:
     "The lanes `firsts` and `seconds`, increased by the eight pairs from `sums[at]` on."
@@ -62,7 +62,7 @@ def add_pairs(typing: Any, sums: Any, at: Any, firsts: Any, seconds: Any) -> tup
 
     return types.UniTuple(firsts, 2)(sums, types.intp, firsts, seconds), generate
 
-# %% ../../nbs/607_histograms.ipynb #dfc4f97f
+# %% ../../nbs/607_histograms.ipynb #5cce33b8
 @intrinsic
 def _to_floats(typing: Any, lanes: Any) -> tuple:
     "Lanes of integers as floats."
@@ -71,7 +71,7 @@ def _to_floats(typing: Any, lanes: Any) -> tuple:
         args[0], floats
     )
 
-# %% ../../nbs/607_histograms.ipynb #2f9fed5b
+# %% ../../nbs/607_histograms.ipynb #2e8233c8
 @inline
 def _add_row(sums: Array, start: int, word: int, n_lanes: int, pull: int, mass: int) -> None:
     "Add a pair to one group's histogram. The bytes of `word` are the row's bins."
@@ -79,7 +79,7 @@ def _add_row(sums: Array, start: int, word: int, n_lanes: int, pull: int, mass: 
         if lane < n_lanes:
             add_pair(sums, start + 2 * lane + 2 * LANES * (word >> 8 * lane & 255), pull, mass)
 
-# %% ../../nbs/607_histograms.ipynb #9fe0aeb6
+# %% ../../nbs/607_histograms.ipynb #bf45c3ec
 @inline
 def _fill_narrow(s: Any, groups: Array, words: Array, rows: Array, sums: Array) -> None:
     "Add each of `rows` to all these neighbouring `groups` in turn. `words` and `sums` begin at the first."
@@ -98,7 +98,7 @@ def _fill_narrow(s: Any, groups: Array, words: Array, rows: Array, sums: Array) 
 
 _AHEAD = 24
 
-# %% ../../nbs/607_histograms.ipynb #6babc342
+# %% ../../nbs/607_histograms.ipynb #d479dc3b
 @helper
 def fill_groups(s: Any, first: int, stop: int, rows: Array, sums: Array) -> None:
     "Add the pairs of `rows` to `sums`, the histograms of some groups. Several at once need bins packed by row."
@@ -112,7 +112,7 @@ def fill_groups(s: Any, first: int, stop: int, rows: Array, sums: Array) -> None
             row = unsigned(rows[i])
             add_pair(sums, start + 2 * bins[row], pairs[row, 0], pairs[row, 1])
 
-# %% ../../nbs/607_histograms.ipynb #595f8509
+# %% ../../nbs/607_histograms.ipynb #995f510b
 BUD = np.dtype(
     [
         (name, np.int64)
@@ -121,19 +121,19 @@ BUD = np.dtype(
     + [("left_pull", np.int64), ("left_mass", np.int64), ("gain", float), ("low", float), ("high", float)]
 )
 
-# %% ../../nbs/607_histograms.ipynb #cb89b332
+# %% ../../nbs/607_histograms.ipynb #66596960
 @inline
 def count_of(s: Any, mass: Any) -> Any:
     "The rows behind a sum of second integers."
     return mass & ((1 << s.count_bits) - 1)
 
-# %% ../../nbs/607_histograms.ipynb #1d01ee09
+# %% ../../nbs/607_histograms.ipynb #b0faff62
 @inline
 def step_of(s: Any, bud: Any, pull: int, mass: int) -> float:
     "The Newton step of a pair of sums, within the bounds of the node `bud`."
     return min(max(pull / ((mass >> s.count_bits) + s.l2), bud.low), bud.high)
 
-# %% ../../nbs/607_histograms.ipynb #5297da96
+# %% ../../nbs/607_histograms.ipynb #b34e9962
 @inline
 def _bounded_scores(pulls: tuple, curves: tuple, bud: Any, direction: Any) -> Any:
     "The scores of cuts whose two steps are clipped to the node's bounds, and must follow `direction`."
@@ -142,12 +142,12 @@ def _bounded_scores(pulls: tuple, curves: tuple, bud: Any, direction: Any) -> An
     score = left * (pulls[0] * 2.0 - curves[0] * left) + right * (pulls[1] * 2.0 - curves[1] * right)
     return where((right - left) * direction >= 0.0, score, spread(0.0))
 
-# %% ../../nbs/607_histograms.ipynb #f195ebab
+# %% ../../nbs/607_histograms.ipynb #9199c6ef
 CUT, PULL, MASS, MISSING, N_LEVELS = range(5)
 SQUARE_SCALE = 2.0**-62
 _ROUNDING = 1e-13
 
-# %% ../../nbs/607_histograms.ipynb #ef63808b
+# %% ../../nbs/607_histograms.ipynb #6fed453c
 @helper
 def scan_lanes(s: Any, bud: Any, sums: Array, height: int, stride: int, slot: int, out: int) -> None:
     """Write the best cut of each lane of the histogram `sums` to `s.found` and `s.found_gain`, from `out` on.
@@ -181,7 +181,7 @@ def scan_lanes(s: Any, bud: Any, sums: Array, height: int, stride: int, slot: in
     store(s.found[MASS], out, best_mass)
     store(s.found[MISSING], out, missing)
 
-# %% ../../nbs/607_histograms.ipynb #49b2a1e4
+# %% ../../nbs/607_histograms.ipynb #c92cdcb2
 @kernel
 def scan_levels(s: Any, node: int, sums: Array, slot: int, child: int, part: int) -> int:
     "Like `scan_lanes`, for the categorical `slot`. Its bins are left in `s.level_order`, by ascending step."

@@ -6,7 +6,7 @@
 __all__ = ['LANES', 'minimum', 'maximum', 'load', 'store', 'load_every', 'gather', 'add_to', 'prefetch', 'aligned_zeros',
            'spread', 'whole', 'any_of', 'where']
 
-# %% ../../nbs/902_lanes.ipynb #10f132d4
+# %% ../../nbs/902_lanes.ipynb #533e1186
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +19,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 LANES = 8
 
-# %% ../../nbs/902_lanes.ipynb #ee497cc2
+# %% ../../nbs/902_lanes.ipynb #65dc5a74
 class _Lanes(types.Type):
     "The Numba type of `LANES` values of one `dtype`."
 
@@ -50,7 +50,7 @@ def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any, c
     vector = ir.VectorType(context.get_value_type(array_type.dtype), count)
     return builder.bitcast(builder.gep(fields.data, [at]), vector.as_pointer())
 
-# %% ../../nbs/902_lanes.ipynb #785f86ae
+# %% ../../nbs/902_lanes.ipynb #5fb0c6c2
 @intrinsic
 def load(typing: Any, array: Any, at: Any) -> tuple:
     "The lanes that start at the flat index `at`."
@@ -60,7 +60,7 @@ def load(typing: Any, array: Any, at: Any) -> tuple:
 
     return _Lanes(array.dtype)(array, types.intp), generate
 
-# %% ../../nbs/902_lanes.ipynb #08fd3ca3
+# %% ../../nbs/902_lanes.ipynb #6ad14ec8
 @intrinsic
 def store(typing: Any, array: Any, at: Any, lanes: Any) -> tuple:
     "Write `lanes` from the flat index `at` on."
@@ -70,7 +70,7 @@ def store(typing: Any, array: Any, at: Any, lanes: Any) -> tuple:
 
     return types.void(array, types.intp, _Lanes(array.dtype)), generate
 
-# %% ../../nbs/902_lanes.ipynb #f3c6ea2c
+# %% ../../nbs/902_lanes.ipynb #740ea5bf
 @intrinsic(prefer_literal=True)
 def load_every(typing: Any, array: Any, at: Any, step: Any) -> tuple:
     "Every `step`-th item from `at` on. `step` is a constant."
@@ -82,7 +82,7 @@ def load_every(typing: Any, array: Any, at: Any, step: Any) -> tuple:
 
     return _Lanes(array.dtype)(array, types.intp, step), generate
 
-# %% ../../nbs/902_lanes.ipynb #6ea52f21
+# %% ../../nbs/902_lanes.ipynb #4a6b831c
 @intrinsic
 def gather(typing: Any, array: Any, at: Any, offsets: Any) -> tuple:
     "The items at the flat indices `at + offsets`."
@@ -97,7 +97,7 @@ def gather(typing: Any, array: Any, at: Any, offsets: Any) -> tuple:
 
     return _Lanes(array.dtype)(array, types.intp, _Lanes(types.intp)), generate
 
-# %% ../../nbs/902_lanes.ipynb #75a485cb
+# %% ../../nbs/902_lanes.ipynb #c95ebb53
 @intrinsic
 def add_to(typing: Any, array: Any, at: Any, amounts: Any) -> tuple:
     "Add a tuple of floats to consecutive items, in one instruction."
@@ -109,7 +109,7 @@ def add_to(typing: Any, array: Any, at: Any, amounts: Any) -> tuple:
 
     return types.void(array, types.intp, types.UniTuple(array.dtype, len(amounts))), generate
 
-# %% ../../nbs/902_lanes.ipynb #e02d6bbb
+# %% ../../nbs/902_lanes.ipynb #adf27874
 @intrinsic
 def prefetch(typing: Any, array: Any, at: Any) -> tuple:
     "Start fetching an item into the cache. It is only a hint: `at` may lie outside the array."
@@ -124,13 +124,13 @@ def prefetch(typing: Any, array: Any, at: Any) -> tuple:
 
     return types.void(array, types.intp), generate
 
-# %% ../../nbs/902_lanes.ipynb #00e16cf5
+# %% ../../nbs/902_lanes.ipynb #ca94b109
 def aligned_zeros(length: int) -> np.ndarray:
     "Float zeros that start on a cache line, so that no `add_to` straddles two."
     padded = np.zeros(length + 7)
     return padded[-padded.ctypes.data % 64 // 8 :][:length]
 
-# %% ../../nbs/902_lanes.ipynb #c48cc73a
+# %% ../../nbs/902_lanes.ipynb #aa7bd748
 def _as_lanes(context: Any, builder: Any, value: Any, given: Any, wanted: _Lanes) -> Any:
     return (
         value
@@ -192,20 +192,20 @@ def _type_lane(context: Any) -> Callable:
 def _lower_lane(context: Any, builder: Any, signature: Any, args: list) -> Any:
     return builder.extract_element(*args)
 
-# %% ../../nbs/902_lanes.ipynb #af800b32
+# %% ../../nbs/902_lanes.ipynb #8f61c3f4
 @intrinsic
 def spread(typing: Any, value: Any) -> tuple:
     "`value` in every lane."
     return _Lanes(value)(value), lambda context, builder, _, args: _pack(builder, [args[0]] * LANES)
 
-# %% ../../nbs/902_lanes.ipynb #cd9a96e8
+# %% ../../nbs/902_lanes.ipynb #60f5978f
 @intrinsic
 def whole(typing: Any, lanes: Any) -> tuple:
     "Floats as 32-bit integers."
     integers = ir.VectorType(cgutils.int32_t, LANES)
     return _Lanes(types.int32)(lanes), lambda context, builder, _, args: builder.fptosi(args[0], integers)
 
-# %% ../../nbs/902_lanes.ipynb #50636afa
+# %% ../../nbs/902_lanes.ipynb #53d59272
 @intrinsic
 def any_of(typing: Any, mask: Any) -> tuple:
     "Whether `mask` holds in some lane."
@@ -215,7 +215,7 @@ def any_of(typing: Any, mask: Any) -> tuple:
 
     return types.boolean(mask), generate
 
-# %% ../../nbs/902_lanes.ipynb #7747ef0c
+# %% ../../nbs/902_lanes.ipynb #b7b6a720
 @intrinsic
 def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> tuple:
     "Lane by lane, `chosen` (lanes or a scalar) where `mask` holds, else `otherwise`."
@@ -225,7 +225,7 @@ def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> tuple:
 
     return otherwise(mask, chosen, otherwise), generate
 
-# %% ../../nbs/902_lanes.ipynb #458f481a
+# %% ../../nbs/902_lanes.ipynb #d746df52
 def _extreme(symbol: str) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: list) -> Any:
         a, b = args[0], _as_lanes(context, builder, args[1], signature.args[1], signature.args[0])

@@ -6,7 +6,7 @@
 __all__ = ['NODE', 'MISSING_RIGHT', 'IS_SET', 'FLAG_BITS', 'SET_SLACK', 'write_set', 'in_set', 'goes_right', 'midpoint', 'Trees',
            'unfilled_tree', 'Stack', 'concatenate']
 
-# %% ../../nbs/201_layout.ipynb #6488d50b
+# %% ../../nbs/201_layout.ipynb #677ac04e
 import threading
 from typing import NamedTuple
 
@@ -14,11 +14,11 @@ import numpy as np
 
 from ..jit import Array, helper, inline, unsigned
 
-# %% ../../nbs/201_layout.ipynb #d3c28a07
+# %% ../../nbs/201_layout.ipynb #752afdb0
 NODE = np.dtype([("threshold", np.float64), ("jump", np.uint32), ("question", np.uint32)])
 MISSING_RIGHT, IS_SET, FLAG_BITS = 1, 2, 2
 
-# %% ../../nbs/201_layout.ipynb #1392f9e2
+# %% ../../nbs/201_layout.ipynb #65160f23
 @helper
 def write_set(sets: Array, at: int, codes: Array, n_codes: int) -> int:
     "Store the ascending `codes[:n_codes]` at `sets[at]`, in at most `n_codes + SET_SLACK` words; return the end."
@@ -38,7 +38,7 @@ def write_set(sets: Array, at: int, codes: Array, n_codes: int) -> int:
 
 SET_SLACK = 9
 
-# %% ../../nbs/201_layout.ipynb #d3a22078
+# %% ../../nbs/201_layout.ipynb #1f795ce0
 @inline
 def in_set(sets: Array, at: int, code: int) -> bool:
     "Whether the set at `sets[at]` holds `code`."
@@ -53,7 +53,7 @@ def in_set(sets: Array, at: int, code: int) -> bool:
         length -= half
     return sets[unsigned(low)] == code
 
-# %% ../../nbs/201_layout.ipynb #facef88d
+# %% ../../nbs/201_layout.ipynb #09e3efa4
 @inline
 def goes_right(x: float, threshold: float, question: int, sets: Array) -> bool:
     "The answer of a node to the value `x` of its column."
@@ -62,14 +62,14 @@ def goes_right(x: float, threshold: float, question: int, sets: Array) -> bool:
         return in_set(sets, np.int64(threshold), np.int64(x)) != missing_right  # type: ignore[arg-type]
     return (x > threshold) | ((x != x) & missing_right)
 
-# %% ../../nbs/201_layout.ipynb #12cc9e96
+# %% ../../nbs/201_layout.ipynb #a6348f42
 @inline
 def midpoint(below: float, above: float) -> float:
     "A threshold with `below <= threshold < above`."
     middle = below / 2 + above / 2
     return middle if below <= middle < above else below
 
-# %% ../../nbs/201_layout.ipynb #c89d9d04
+# %% ../../nbs/201_layout.ipynb #0d69e7e0
 class Trees(NamedTuple):
     "Trees laid end to end. A leaf's id is its position counted from its own root."
 
@@ -116,7 +116,7 @@ class Trees(NamedTuple):
             level, depth = np.concatenate([left, left + 1]), depth + 1
         return depth
 
-# %% ../../nbs/201_layout.ipynb #cca079a2
+# %% ../../nbs/201_layout.ipynb #81d79c1c
 def unfilled_tree(nodes: Array, gain: Array, sets: Array) -> Trees:
     "One tree, made of copies of these arrays, with nobody in its leaves yet."
     nodes, nothing = nodes.view(np.uint8).copy().view(NODE), np.empty(0)
@@ -124,7 +124,7 @@ def unfilled_tree(nodes: Array, gain: Array, sets: Array) -> Trees:
         np.array([0, len(nodes)]), nodes, sets.copy(), gain.copy(), nothing, nothing, nothing, nothing
     )
 
-# %% ../../nbs/201_layout.ipynb #b9dffebc
+# %% ../../nbs/201_layout.ipynb #b8ca2014
 class Stack:
     "Lays `n_parts` ensembles end to end. They may arrive from any thread, in any order."
 
@@ -170,7 +170,7 @@ class Stack:
                 self.arrays[name][:begin] = array[:begin]
         return self.arrays[name][begin:end]
 
-# %% ../../nbs/201_layout.ipynb #06a40755
+# %% ../../nbs/201_layout.ipynb #531d17cf
 def concatenate(parts: list[Trees]) -> Trees:
     "`parts` laid end to end."
 

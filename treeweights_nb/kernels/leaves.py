@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['list_members', 'average_nodes', 'fill_leaves', 'prune_by_cost', 'prune_empty']
 
-# %% ../../nbs/209_leaves.ipynb #89bac6f9
+# %% ../../nbs/209_leaves.ipynb #b3bfd097
 import numpy as np
 
 from ..jit import Array, kernel, unsigned
 from .layout import Trees, unfilled_tree
 
-# %% ../../nbs/209_leaves.ipynb #70061eb2
+# %% ../../nbs/209_leaves.ipynb #94f02df7
 @kernel
 def _list_members(rows: Array, leaves: Array, repeats: Array, start: Array, members: Array) -> None:
     "`start` comes zeroed, with one entry more than the finished one."
@@ -25,7 +25,7 @@ def _list_members(rows: Array, leaves: Array, repeats: Array, start: Array, memb
             members[unsigned(start[leaf] + copy)] = rows[i]
         start[leaf] += repeats[i]
 
-# %% ../../nbs/209_leaves.ipynb #6789594f
+# %% ../../nbs/209_leaves.ipynb #edcc576d
 def list_members(
     n_nodes: int, rows: Array, leaves: Array, repeats: Array | None = None
 ) -> tuple[Array, Array]:
@@ -35,7 +35,7 @@ def list_members(
     _list_members(rows.astype(np.int64, copy=False), leaves, repeats, start, members)
     return start[:-1], members
 
-# %% ../../nbs/209_leaves.ipynb #d25f9041
+# %% ../../nbs/209_leaves.ipynb #561fadce
 @kernel
 def average_nodes(
     nodes: Array,
@@ -72,7 +72,7 @@ def average_nodes(
                     value[at, j] = origin + total / mass
             weight[at] = mass
 
-# %% ../../nbs/209_leaves.ipynb #24a30b93
+# %% ../../nbs/209_leaves.ipynb #758322d7
 def fill_leaves(
     tree: Trees,
     rows: Array,
@@ -91,7 +91,7 @@ def fill_leaves(
     average_nodes(tree.nodes, start, members, row_weight, y, n_classes > 0, weight, value)
     return tree._replace(weight=weight, value=value, start=start, members=members)
 
-# %% ../../nbs/209_leaves.ipynb #178ff95a
+# %% ../../nbs/209_leaves.ipynb #f0c6ff64
 @kernel
 def _copy_out(nodes: Array, stand_in: Array, splits: Array, source: Array, kept: Array) -> int:
     "Write the pruned tree into `kept`, and each node's old position into `source`; return the count."
@@ -115,21 +115,21 @@ def _pruned(tree: Trees, stand_in: Array, splits: Array) -> tuple[Trees, Array]:
     source = source[: _copy_out(tree.nodes, stand_in, splits, source, kept)]
     return unfilled_tree(kept[: len(source)], (tree.gain * splits)[source], tree.sets), source
 
-# %% ../../nbs/209_leaves.ipynb #b60eac40
+# %% ../../nbs/209_leaves.ipynb #e2042318
 @kernel
 def _savings(nodes: Array, gain: Array, price: float, saved: Array) -> None:
     for node in range(len(nodes) - 1, -1, -1):
         left = node + nodes[node].jump
         saved[node] = max(gain[node] - price + saved[left] + saved[left + 1], 0.0) if left > node else 0.0
 
-# %% ../../nbs/209_leaves.ipynb #74c4eb45
+# %% ../../nbs/209_leaves.ipynb #f4997159
 def prune_by_cost(tree: Trees, price: float) -> Trees:
     "The best subtree of the single `tree` when each leaf costs `price`, in units of gain."
     saved = np.empty(len(tree.nodes))
     _savings(tree.nodes, tree.gain, price, saved)
     return _pruned(tree, np.arange(len(saved)), saved > 0)[0]
 
-# %% ../../nbs/209_leaves.ipynb #932e577b
+# %% ../../nbs/209_leaves.ipynb #fc50cf98
 @kernel
 def _find_stand_ins(nodes: Array, occupied: Array, stand_in: Array) -> None:
     for node in range(len(nodes) - 1, -1, -1):
@@ -139,7 +139,7 @@ def _find_stand_ins(nodes: Array, occupied: Array, stand_in: Array) -> None:
             if occupied[left] != occupied[left + 1]:
                 stand_in[node] = stand_in[left + occupied[left + 1]]
 
-# %% ../../nbs/209_leaves.ipynb #ef544c52
+# %% ../../nbs/209_leaves.ipynb #842899e5
 def prune_empty(tree: Trees, leaves: Array) -> tuple[Trees, Array]:
     "The single `tree` with only the leaves that occur in `leaves`, and their ids in it."
     occupied, stand_in = np.zeros(len(tree.nodes), bool), np.empty(len(tree.nodes), np.int64)

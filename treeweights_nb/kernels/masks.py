@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Masks', 'build_masks', 'sum_by_masks']
 
-# %% ../../nbs/612_masks.ipynb #f2edd429
+# %% ../../nbs/612_masks.ipynb #04738062
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from .lanes import LANES, aligned_zeros, load, spread, store
 from .layout import FLAG_BITS, IS_SET, Trees, goes_right
 from ..threads import in_parallel, slices
 
-# %% ../../nbs/612_masks.ipynb #d0d19e70
+# %% ../../nbs/612_masks.ipynb #6492fed0
 class Masks(NamedTuple):
     "Trees as tables. A block is the trees of one output whose masks fill one cache line."
 
@@ -32,7 +32,7 @@ class Masks(NamedTuple):
     table: Array  # int64: for each use and bin, the leaves of each tree that the bin leaves possible
     values: Array  # (blocks, trees in a block * bits): the leaves' values, from left to right
 
-# %% ../../nbs/612_masks.ipynb #4bf1c69c
+# %% ../../nbs/612_masks.ipynb #5cc2bf62
 @kernel
 def _number_leaves(nodes: Array, first: Array, count: Array) -> None:
     "Set the number of leaves under each node, and the place of the first in its tree. `first` comes zeroed."
@@ -44,7 +44,7 @@ def _number_leaves(nodes: Array, first: Array, count: Array) -> None:
         if left > node:
             first[left], first[left + 1] = first[node], first[node] + count[left]
 
-# %% ../../nbs/612_masks.ipynb #811a60a8
+# %% ../../nbs/612_masks.ipynb #9daedc24
 @kernel
 def _strike_out(nodes: Array, sets: Array, splits: Array, edges: Array, table: Array) -> None:
     "A row of `splits` is a node, its column's edges, its word in the line of bin 0, and the bits of its left leaves."
@@ -62,7 +62,7 @@ def _strike_out(nodes: Array, sets: Array, splits: Array, edges: Array, table: A
                     left * goes_right(x, node.threshold, node.question, sets)
                 )
 
-# %% ../../nbs/612_masks.ipynb #49b41175
+# %% ../../nbs/612_masks.ipynb #d84d9377
 def _edges_asked(trees: Trees, splits: Array, n_levels: Array) -> tuple[Array, Array, Array]:
     "The `columns` and `edges` of `Masks`, and the row of `columns` for each of the nodes `splits`."
     asked, row = np.unique(trees.nodes["question"][splits] >> FLAG_BITS, return_inverse=True)
@@ -74,7 +74,7 @@ def _edges_asked(trees: Trees, splits: Array, n_levels: Array) -> tuple[Array, A
     ends = np.cumsum([0, *map(len, edges)])
     return np.column_stack([asked, ends[:-1], ends[1:], n_levels[asked] > 0]), np.concatenate(edges), row
 
-# %% ../../nbs/612_masks.ipynb #d79b9eeb
+# %% ../../nbs/612_masks.ipynb #c9037e16
 def build_masks(trees: Trees, n_outputs: int, n_levels: Array) -> Masks | None:
     "The tables of boosted `trees`, or None if walking them is better: when they are large, or ask about too much."
     sizes, splits = np.diff(trees.roots), np.flatnonzero(~trees.is_leaf)
@@ -109,7 +109,7 @@ def build_masks(trees: Trees, n_outputs: int, n_levels: Array) -> Masks | None:
 _LINES_PER_WALK = 12  # walking down one tree takes about as long as reading this many lines
 _TABLE_BYTES = 2**26
 
-# %% ../../nbs/612_masks.ipynb #f62f922e
+# %% ../../nbs/612_masks.ipynb #5ee88c50
 @intrinsic
 def _lowest_bit(typing: Any, word: Any) -> tuple:
     "The position of the lowest bit of a non-zero `word`."
@@ -117,7 +117,7 @@ def _lowest_bit(typing: Any, word: Any) -> tuple:
         args[0], ir.IntType(1)(1)
     )
 
-# %% ../../nbs/612_masks.ipynb #b8a0b8d3
+# %% ../../nbs/612_masks.ipynb #de561a54
 @inline
 def _add_exits(words: Array, at: int, values: Array, paired: bool, total: float) -> float:
     "Add the value of each tree's leftmost possible leaf to `total`."
@@ -128,7 +128,7 @@ def _add_exits(words: Array, at: int, values: Array, paired: bool, total: float)
             total += values[unsigned(64 * lane + 32) + _lowest_bit(word >> 32)]
     return total
 
-# %% ../../nbs/612_masks.ipynb #93d2ecbb
+# %% ../../nbs/612_masks.ipynb #4b69bfd1
 @kernel
 def _add_blocks(
     columns: Array, edges: Array, blocks: Array, uses: Array, table: Array, values: Array, baseline: Array,
@@ -159,7 +159,7 @@ def _add_blocks(
 
 _RUN = 64
 
-# %% ../../nbs/612_masks.ipynb #a2001303
+# %% ../../nbs/612_masks.ipynb #aa850c04
 def sum_by_masks(masks: Masks, baseline: Array, X: Array, n_threads: int = 1) -> Array:
     "The `(points, outputs)` raw predictions for the rows of the C-ordered float64 matrix `X`."
     totals = np.empty((len(X), len(baseline)))

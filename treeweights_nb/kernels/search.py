@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_BUCKETS', 'MAX_CUTS', 'TIE', 'Cuts', 'Search', 'new_search', 'enter_node', 'score_cuts', 'offer']
 
-# %% ../../nbs/203_search.ipynb #3ca98495
+# %% ../../nbs/203_search.ipynb #e71d73f8
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ MAX_BUCKETS = 256
 MAX_CUTS = (MAX_BUCKETS + 1) * LANES
 TIE = 1e-10  # gains this close, relatively, are equal
 
-# %% ../../nbs/203_search.ipynb #a571730d
+# %% ../../nbs/203_search.ipynb #a276e4d6
 class Cuts(NamedTuple):
     "A list of candidate cuts, each described by what it sends left."
 
@@ -30,7 +30,7 @@ class Cuts(NamedTuple):
     key: Array  # the highest key that goes left
     gain: Array
 
-# %% ../../nbs/203_search.ipynb #d7dccf16
+# %% ../../nbs/203_search.ipynb #c0f266a2
 class Search(NamedTuple):
     "Everything that the split search reads and writes. Kernels hold it through `share`."
 
@@ -86,7 +86,7 @@ class Search(NamedTuple):
     best_key: int = 0
     best_weight: float = 0.0
 
-# %% ../../nbs/203_search.ipynb #a9177056
+# %% ../../nbs/203_search.ipynb #88daef0c
 def new_search(
     data: Ranked, criterion: CompiledCriterion, y: Array, width: int, min_leaf: int, capacity: int
 ) -> Search:
@@ -121,7 +121,7 @@ def new_search(
         best_keys=np.empty(capacity, np.int32),
     )  # fmt: skip
 
-# %% ../../nbs/203_search.ipynb #c7fea5fd
+# %% ../../nbs/203_search.ipynb #bf82b117
 @helper
 def enter_node(s: Any, rows: Array, weight: Array) -> bool:
     "Describe the node that holds `rows`. False if there is nothing to separate."
@@ -156,14 +156,14 @@ def enter_node(s: Any, rows: Array, weight: Array) -> bool:
     s.best_gain, s.ceiling, s.best_column, s.best_lane = -np.inf, np.inf, -1, -1
     return s.n_totals > 0
 
-# %% ../../nbs/203_search.ipynb #460e56ea
+# %% ../../nbs/203_search.ipynb #466288a0
 @inline
 def score_cuts(s: Any, sums: Array, totals: Array, weight: Array, gain: Array) -> None:
     "Fill `gain` for the cuts with these left-hand `sums` and `weight`."
     floor = max(s.lightest, s.mass * 1e-15)
     call(s.criterion.score, (s.criterion.settings, sums, totals, weight, s.mass, floor, gain))
 
-# %% ../../nbs/203_search.ipynb #72b8b2f3
+# %% ../../nbs/203_search.ipynb #d9ee1e04
 @helper
 def offer(s: Any, cuts: Cuts, n: int, only_lane: int) -> None:
     "Keep the best of `n` scored cuts, if it beats the best so far. `only_lane` is -1 for cuts across all lanes."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Path', 'new_path', 'survey', 'add_shapley']
 
-# %% ../../nbs/711_shapley_kernel.ipynb #6ad71a8b
+# %% ../../nbs/711_shapley_kernel.ipynb #5ebbba05
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..jit import Array, inline, kernel, unsigned
 from .lanes import LANES, aligned_zeros, load, spread, store, where
 from .layout import FLAG_BITS, IS_SET, MISSING_RIGHT, Trees, goes_right
 
-# %% ../../nbs/711_shapley_kernel.ipynb #07a04fd0
+# %% ../../nbs/711_shapley_kernel.ipynb #0f6a366a
 class Path(NamedTuple):
     "One thread's memory of the way from the root. Level 0 is the root, and stands for no earlier question."
 
@@ -32,7 +32,7 @@ class Path(NamedTuple):
     C: Array  # (levels, points / LANES, q, LANES), flat
     H: Array  # like C
 
-# %% ../../nbs/711_shapley_kernel.ipynb #abd7f90e
+# %% ../../nbs/711_shapley_kernel.ipynb #200442a1
 def new_path(depth: int, n_times: int, n_columns: int, n_points: int) -> Path:
     "Memory for `n_points`, a multiple of `LANES`, in trees of this `depth`."
     nodes, weights = roots_legendre(n_times)
@@ -54,7 +54,7 @@ def new_path(depth: int, n_times: int, n_columns: int, n_points: int) -> Path:
         H=aligned_zeros(size),
     )
 
-# %% ../../nbs/711_shapley_kernel.ipynb #105a0028
+# %% ../../nbs/711_shapley_kernel.ipynb #aec8dcc6
 @inline
 def _ask(p: Path, level: int, x: Array, threshold: float, question: int, sets: Array, right: bool) -> None:
     s, before = p.s[level], p.s[p.earlier[level]]
@@ -65,7 +65,7 @@ def _ask(p: Path, level: int, x: Array, threshold: float, question: int, sets: A
         for i in range(len(s)):
             s[i] = before[i] * (goes_right(x[i], threshold, question & MISSING_RIGHT, sets) == right)
 
-# %% ../../nbs/711_shapley_kernel.ipynb #d63377be
+# %% ../../nbs/711_shapley_kernel.ipynb #bc76434a
 @inline
 def _step_down(p: Path, level: int, share: float, value: float) -> None:
     earlier, n_times, n_points = p.earlier[level], len(p.times), p.s.shape[1]
@@ -86,7 +86,7 @@ def _step_down(p: Path, level: int, share: float, value: float) -> None:
             store(p.C, at, C)
             store(p.H, at, C * value)
 
-# %% ../../nbs/711_shapley_kernel.ipynb #2828c673
+# %% ../../nbs/711_shapley_kernel.ipynb #44ac3208
 @inline
 def _step_up(p: Path, level: int, column: int, phi: Array) -> None:
     earlier, n_times, n_points = p.earlier[level], len(p.times), p.s.shape[1]
@@ -105,13 +105,13 @@ def _step_up(p: Path, level: int, column: int, phi: Array) -> None:
         gain = where(passes, if_passing, where(passed, if_failing, spread(0.0)))
         store(phi, column * n_points + first, load(phi, column * n_points + first) + gain)
 
-# %% ../../nbs/711_shapley_kernel.ipynb #8b1c222b
+# %% ../../nbs/711_shapley_kernel.ipynb #e5cc4eee
 @inline
 def _share(weight: Array, child: int, left: int) -> float:
     both = weight[unsigned(left)] + weight[unsigned(left + 1)]
     return weight[unsigned(child)] / both if both > 0 else 0.5
 
-# %% ../../nbs/711_shapley_kernel.ipynb #ec718325
+# %% ../../nbs/711_shapley_kernel.ipynb #f941e873
 @kernel
 def survey(trees: Trees, numbers: Array, output: int, origin: float, matters: Array, means: Array) -> float:
     "In the trees with these `numbers`, mark the nodes that matter; return the sum of their expectations less `origin`."
@@ -130,7 +130,7 @@ def survey(trees: Trees, numbers: Array, output: int, origin: float, matters: Ar
         total += means[0]
     return total
 
-# %% ../../nbs/711_shapley_kernel.ipynb #c0893137
+# %% ../../nbs/711_shapley_kernel.ipynb #a7277d80
 @kernel
 def add_shapley(
     trees: Trees, roots: Array, output: int, origin: float, matters: Array, x: Array, p: Path, phi: Array

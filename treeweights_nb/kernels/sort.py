@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['DIGITS', 'pack', 'key_of', 'payload_of', 'sort_by_key']
 
-# %% ../../nbs/904_sort.ipynb #6ae3fd5d
+# %% ../../nbs/904_sort.ipynb #64eb0227
 from ..jit import Array, helper, inline, unsigned
 from .lanes import LANES, load, spread, store, where
 
 DIGITS = 2048
 _SHORT = 96
 
-# %% ../../nbs/904_sort.ipynb #ee110407
+# %% ../../nbs/904_sort.ipynb #775d90ee
 @inline
 def pack(key: int, payload: int) -> int:
     return (key << 32) | payload
@@ -28,7 +28,7 @@ def payload_of(item: int) -> int:
     "Unsigned, ready to index with."
     return unsigned(item & 0xFFFFFFFF)
 
-# %% ../../nbs/904_sort.ipynb #bcd5201e
+# %% ../../nbs/904_sort.ipynb #c9b581e9
 @helper
 def sort_by_key(items: Array, n: int, spare: Array) -> None:
     "Sort `items[:n]` by key, keeping equal keys in order. `spare` needs room for `n + DIGITS` integers."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['bucket_bits', 'search_lanes', 'is_unbeatable']
 
-# %% ../../nbs/204_split.ipynb #4b7bcd99
+# %% ../../nbs/204_split.ipynb #eb7749d2
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from treeweights_nb.kernels.lanes import (
 from .search import MAX_BUCKETS, MAX_CUTS, TIE, offer, score_cuts
 from .sort import key_of, pack, payload_of, sort_by_key
 
-# %% ../../nbs/204_split.ipynb #91dd0665
+# %% ../../nbs/204_split.ipynb #6b5a1ea7
 @inline
 def _compare_pairs(s: Any) -> int:
     "List the cut at every row's key in `s.across`; return the length of the list."
@@ -55,7 +55,7 @@ def _compare_pairs(s: Any) -> int:
                 store(sums, i * LANES, where(key <= load(keys, i * LANES), total + amount, total))
     return k * LANES
 
-# %% ../../nbs/204_split.ipynb #b1a0acfe
+# %% ../../nbs/204_split.ipynb #75c666f7
 @inline
 def bucket_bits(n_rows: int) -> int:
     "A node of this size may use 2 ** bits buckets."
@@ -64,7 +64,7 @@ def bucket_bits(n_rows: int) -> int:
         bits += 1
     return bits
 
-# %% ../../nbs/204_split.ipynb #005d071a
+# %% ../../nbs/204_split.ipynb #acf99e1a
 @inline
 def _choose_buckets(s: Any) -> int:
     "Give each lane the shift that fits its keys into the node's buckets; return how many are in use."
@@ -80,7 +80,7 @@ def _choose_buckets(s: Any) -> int:
 
 _ROWS_PER_BUCKET = 12
 
-# %% ../../nbs/204_split.ipynb #a42545cd
+# %% ../../nbs/204_split.ipynb #e8952a85
 @inline
 def _fill_buckets(s: Any, n_buckets: int) -> None:
     keys, buckets, weight, first, n_lanes = s.keys, s.buckets, s.node_weight, s.amounts[0], s.n_lanes
@@ -104,7 +104,7 @@ def _fill_buckets(s: Any, n_buckets: int) -> None:
                 if lane < n_lanes:
                     add_to(parts, slot[lane] + lane, (amount,))
 
-# %% ../../nbs/204_split.ipynb #b18e0c41
+# %% ../../nbs/204_split.ipynb #f67b5206
 @inline
 def _parts(s: Any, j: int, c: int) -> tuple:
     "The positive and the negative part of total `j` in the eight buckets from `c` on."
@@ -112,7 +112,7 @@ def _parts(s: Any, j: int, c: int) -> tuple:
         return load_every(s.buckets, 4 * c + 2, 4), load_every(s.buckets, 4 * c + 3, 4)
     return load(s.more_buckets[j - 1, 0], c), load(s.more_buckets[j - 1, 1], c)
 
-# %% ../../nbs/204_split.ipynb #8eed94c6
+# %% ../../nbs/204_split.ipynb #2d20f2f7
 @inline
 def _list_edges(s: Any, n_buckets: int) -> int:
     "List the cut below every bucket in `s.across`, and one above the last; return the length of the list."
@@ -137,7 +137,7 @@ def _list_edges(s: Any, n_buckets: int) -> int:
             total += positive + negative
     return n
 
-# %% ../../nbs/204_split.ipynb #53914b59
+# %% ../../nbs/204_split.ipynb #1cdd93d8
 @inline
 def _bound_buckets(s: Any, n: int) -> None:
     "Set `s.bounds` to the most that a cut inside each of the `n` buckets could gain."
@@ -170,7 +170,7 @@ def _bound_buckets(s: Any, n: int) -> None:
 
 _CORNER_BATCH = 32 * LANES
 
-# %% ../../nbs/204_split.ipynb #e7ac5d81
+# %% ../../nbs/204_split.ipynb #b7620b34
 @inline
 def _lane_bounds(s: Any, n: int) -> Any:
     "Discount the bounds, strike out the buckets that hide no allowed cut, and return each lane's highest."
@@ -187,7 +187,7 @@ def _lane_bounds(s: Any, n: int) -> Any:
         tops = maximum(tops, bound)
     return tops
 
-# %% ../../nbs/204_split.ipynb #bf98da0c
+# %% ../../nbs/204_split.ipynb #9f356479
 @inline
 def _collect_survivors(s: Any, lane: int, n_buckets: int, level: float) -> int:
     "Put the rows of the lane's buckets whose bound reaches `level` into `s.items`; return their number."
@@ -201,7 +201,7 @@ def _collect_survivors(s: Any, lane: int, n_buckets: int, level: float) -> int:
         n += alive[unsigned((key - low) >> shift)]
     return n
 
-# %% ../../nbs/204_split.ipynb #c5fbabd9
+# %% ../../nbs/204_split.ipynb #b15c392e
 @inline
 def _scan_sorted(s: Any, lane: int, n: int) -> None:
     "Offer every cut between the `n` sorted `s.items`."
@@ -229,7 +229,7 @@ def _scan_sorted(s: Any, lane: int, n: int) -> None:
             offer(s, cuts, c, lane)
             c = 0
 
-# %% ../../nbs/204_split.ipynb #22af829c
+# %% ../../nbs/204_split.ipynb #27002940
 @inline
 def _score_prefixes(s: Any) -> None:
     k = s.n_rows
@@ -242,7 +242,7 @@ def _score_prefixes(s: Any) -> None:
             (s.criterion.settings, s.node_y[:k], s.node_weight[:k], order, s.prefixes[side, :k], spare),
         )
 
-# %% ../../nbs/204_split.ipynb #265ccbab
+# %% ../../nbs/204_split.ipynb #27dec3c4
 @inline
 def search_lanes(s: Any) -> None:
     "Improve the best split by the cuts of the filled lanes. Unused lanes must have a discount of NaN."
@@ -277,7 +277,7 @@ def search_lanes(s: Any) -> None:
 _SMALL_NODE = 48
 _TINY = 1e-300
 
-# %% ../../nbs/204_split.ipynb #1501480c
+# %% ../../nbs/204_split.ipynb #2a080265
 @inline
 def _use_one_bucket(s: Any) -> None:
     store(s.lane_shift, 0, spread(np.int32(31)))
@@ -287,7 +287,7 @@ def _use_one_bucket(s: Any) -> None:
     for j in range(s.n_totals):
         store(s.across.sums[j], 0, spread(0.0))
 
-# %% ../../nbs/204_split.ipynb #83d42c9e
+# %% ../../nbs/204_split.ipynb #8a02f306
 @inline
 def is_unbeatable(s: Any) -> bool:
     "Whether the best split of a tiny node is known to gain as much as any split could."

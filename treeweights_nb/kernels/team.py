@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['park', 'Workspace', 'together', 'Team', 'share_of']
 
-# %% ../../nbs/610_team.ipynb #9ba3c834
+# %% ../../nbs/610_team.ipynb #3abdb87a
 import contextlib
 import ctypes
 import sys
@@ -21,7 +21,7 @@ from numba.extending import intrinsic
 
 from ..jit import Array, address_of, call, helper, inline, kernel, shared_type
 
-# %% ../../nbs/610_team.ipynb #562ee262
+# %% ../../nbs/610_team.ipynb #69494926
 @intrinsic
 def park(typing: Any, fields: Any, memory: Any) -> tuple:
     "Copy the NamedTuple `fields` into the array `memory`, in the form that `share` points to."
@@ -36,7 +36,7 @@ def park(typing: Any, fields: Any, memory: Any) -> tuple:
 
 _PARKED_BYTES = 8192
 
-# %% ../../nbs/610_team.ipynb #32b6b095
+# %% ../../nbs/610_team.ipynb #5c106c63
 class Workspace:
     "A NamedTuple that stays where tasks can reach it. `parker` is a kernel that calls `park`."
 
@@ -53,11 +53,11 @@ class Workspace:
         "The address of the kernel `compiled(workspace, part, argument)`."
         return address_of(compiled, self.type, 0, 0)
 
-# %% ../../nbs/610_team.ipynb #91c1170d
+# %% ../../nbs/610_team.ipynb #7d280066
 def _cell(context: Any, builder: Any, signature: Any, args: list) -> Any:
     return builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
 
-# %% ../../nbs/610_team.ipynb #f6203084
+# %% ../../nbs/610_team.ipynb #2d68c781
 @intrinsic
 def _read(typing: Any, board: Any, at: Any) -> tuple:
     "`board[at]`, and with it everything that its writer did before writing it."
@@ -67,7 +67,7 @@ def _read(typing: Any, board: Any, at: Any) -> tuple:
 
     return types.int64(board, types.intp), generate
 
-# %% ../../nbs/610_team.ipynb #40db09ab
+# %% ../../nbs/610_team.ipynb #aa88a380
 @intrinsic
 def _write(typing: Any, board: Any, at: Any, value: Any) -> tuple:
     def generate(context: Any, builder: Any, signature: Any, args: list) -> None:
@@ -75,7 +75,7 @@ def _write(typing: Any, board: Any, at: Any, value: Any) -> tuple:
 
     return types.void(board, types.intp, types.int64), generate
 
-# %% ../../nbs/610_team.ipynb #88dd690a
+# %% ../../nbs/610_team.ipynb #e06be8e9
 @intrinsic
 def _claim(typing: Any, board: Any, at: Any, job: Any) -> tuple:
     "Raise `board[at]` from `job - 1` to `job`. Of all the threads that try, one is told True."
@@ -86,7 +86,7 @@ def _claim(typing: Any, board: Any, at: Any, job: Any) -> tuple:
 
     return types.boolean(board, types.intp, types.int64), generate
 
-# %% ../../nbs/610_team.ipynb #72766913
+# %% ../../nbs/610_team.ipynb #6ed70d72
 @intrinsic
 def _give_way(typing: Any, address: Any) -> tuple:
     "Call the system's function at `address`, which offers this core to any thread that is waiting for one."
@@ -96,25 +96,25 @@ def _give_way(typing: Any, address: Any) -> tuple:
 
     return types.void(types.int64), generate
 
-# %% ../../nbs/610_team.ipynb #2d172309
+# %% ../../nbs/610_team.ipynb #4a140aba
 if sys.platform == "win32":
     _YIELD = ctypes.windll.kernel32.SwitchToThread
 else:
     _YIELD = ctypes.CDLL(None).sched_yield
 
-# %% ../../nbs/610_team.ipynb #62321a17
+# %% ../../nbs/610_team.ipynb #76bb5a7b
 _JOB, _TASK, _WORKSPACE, _ARGUMENT, _GIVE_WAY, _STOPPED = range(6)
 _LINE = 16  # each part has a cache line of its own, for the last job claimed and the last one done
 _SPINS = 4000
 
-# %% ../../nbs/610_team.ipynb #90ccca14
+# %% ../../nbs/610_team.ipynb #1e3aefdd
 @inline
 def _do_part(board: Array, part: int, job: int) -> None:
     if _claim(board, _LINE * (part + 1), job):
         call(board[_TASK], (board[_WORKSPACE], part, board[_ARGUMENT]))
         _write(board, _LINE * (part + 1) + 1, job)
 
-# %% ../../nbs/610_team.ipynb #87b67dc1
+# %% ../../nbs/610_team.ipynb #c65be86c
 @helper
 def together(board: Array, task: int, argument: int) -> None:
     "Run every part of `task` on the current workspace, and return when all are done."
@@ -132,7 +132,7 @@ def together(board: Array, task: int, argument: int) -> None:
                     raise RuntimeError("A helping thread has failed.")
                 _give_way(board[_GIVE_WAY])
 
-# %% ../../nbs/610_team.ipynb #6bd0a693
+# %% ../../nbs/610_team.ipynb #238b01fd
 @kernel
 def _serve(board: Array, part: int) -> None:
     "Do this part of every job, until the team stops or there has been none for a few milliseconds."
@@ -145,7 +145,7 @@ def _serve(board: Array, part: int) -> None:
         elif spins % _SPINS == 0:
             _give_way(board[_GIVE_WAY])
 
-# %% ../../nbs/610_team.ipynb #6b3adf3d
+# %% ../../nbs/610_team.ipynb #f022c763
 @kernel
 def _start(board: Array, task: int, workspace: int, argument: int, alone: bool) -> int:
     board[_WORKSPACE] = workspace
@@ -154,7 +154,7 @@ def _start(board: Array, task: int, workspace: int, argument: int, alone: bool) 
     together(board, task, argument)
     return 0
 
-# %% ../../nbs/610_team.ipynb #f2a8813d
+# %% ../../nbs/610_team.ipynb #2d7e52f0
 class Team:
     "The calling thread and, inside `working`, `size - 1` others."
 
@@ -196,7 +196,7 @@ class Team:
         finally:
             self.board[_STOPPED] = 1
 
-# %% ../../nbs/610_team.ipynb #d0229711
+# %% ../../nbs/610_team.ipynb #30abf92b
 @inline
 def share_of(total: int, part: int, n_parts: int) -> tuple[int, int]:
     "The beginning and the end of one of `n_parts` nearly equal pieces of `range(total)`."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NO_LEAF', 'find_leaves', 'sum_values', 'point_batches']
 
-# %% ../../nbs/208_traverse.ipynb #3e1d3002
+# %% ../../nbs/208_traverse.ipynb #28ae8bc6
 import numpy as np
 
 from ..jit import Array, inline, kernel, unsigned
@@ -14,7 +14,7 @@ from ..threads import in_parallel, slices
 
 NO_LEAF = -1  # stands for a leaf where a tree must not count, as when the row is in its sample
 
-# %% ../../nbs/208_traverse.ipynb #d5940fdd
+# %% ../../nbs/208_traverse.ipynb #b3dbfd9d
 @inline
 def _step(nodes: Array, sets: Array, x: Array, at: int, row: int, kind: int) -> int:
     "Where the point that starts at `x[row]` goes from the node `at`."
@@ -28,7 +28,7 @@ def _step(nodes: Array, sets: Array, x: Array, at: int, row: int, kind: int) -> 
 
 _COMPLETE, _NUMERIC, _ANY = range(3)  # no missing values and no sets; no sets; anything
 
-# %% ../../nbs/208_traverse.ipynb #054f1afd
+# %% ../../nbs/208_traverse.ipynb #ba6d21bf
 @inline
 def _descend(
     nodes: Array, sets: Array, x: Array, d: int, at: Array, crowd: Array, n_sweeps: int, kind: int
@@ -53,7 +53,7 @@ def _descend(
         typical += 2 * n > len(at)
     return max(typical, 0)
 
-# %% ../../nbs/208_traverse.ipynb #eccc7006
+# %% ../../nbs/208_traverse.ipynb #60b6cab4
 @kernel
 def _walk(
     roots: Array, nodes: Array, sets: Array, x: Array, d: int, leaves: Array, first: int, crowd: Array
@@ -77,7 +77,7 @@ def _walk(
             else:
                 n_sweeps = _descend(tree, sets, points, d, at, crowd, n_sweeps, _ANY)
 
-# %% ../../nbs/208_traverse.ipynb #58bac981
+# %% ../../nbs/208_traverse.ipynb #6bd5f577
 def find_leaves(trees: Trees, X: Array, n_threads: int = 1) -> Array:
     "The `(trees, points)` int32 leaf ids of the rows of the C-ordered float64 matrix `X`."
     leaves, (n, d) = np.empty((trees.n_trees, len(X)), np.int32), X.shape
@@ -95,7 +95,7 @@ def find_leaves(trees: Trees, X: Array, n_threads: int = 1) -> Array:
 
 _CROWD, _PIECE = 128, 2**15
 
-# %% ../../nbs/208_traverse.ipynb #3e741e68
+# %% ../../nbs/208_traverse.ipynb #9e547289
 @kernel
 def _add_values(roots: Array, value: Array, leaves: Array, first: int, totals: Array) -> None:
     for m in range(len(leaves)):
@@ -110,7 +110,7 @@ def _add_values(roots: Array, value: Array, leaves: Array, first: int, totals: A
                 for j in range(value.shape[1]):
                     totals[i, j] += values[unsigned(reached[i]), j]
 
-# %% ../../nbs/208_traverse.ipynb #bb7e2460
+# %% ../../nbs/208_traverse.ipynb #be9ba2e2
 def sum_values(trees: Trees, leaves: Array, n_threads: int = 1) -> Array:
     "The `(points, outputs)` sums over trees of the values of `leaves`, skipping `NO_LEAF`."
     totals = np.zeros((leaves.shape[1], trees.value.shape[1]))
@@ -122,7 +122,7 @@ def sum_values(trees: Trees, leaves: Array, n_threads: int = 1) -> Array:
     in_parallel(add, slices(len(totals), share_of_thread), n_threads)
     return totals
 
-# %% ../../nbs/208_traverse.ipynb #c253d45d
+# %% ../../nbs/208_traverse.ipynb #8d3ab96e
 def point_batches(n_points: int, n_trees: int) -> list[slice]:
     "Batches of points whose leaf ids fill at most 64 MB."
     return slices(n_points, 2**24 // n_trees)

@@ -6,7 +6,7 @@
 __all__ = ['plot_tree', 'export_text', 'plot_weights', 'plot_similarity', 'plot_neighbors', 'plot_intervals', 'plot_embedding',
            'plot_importance', 'plot_training']
 
-# %% ../../nbs/714_plot.ipynb #24e15923
+# %% ../../nbs/714_plot.ipynb #064aba26
 from .intervals import plot_intervals
 from .neighbourhoods import plot_neighbors, plot_similarity, plot_weights
 from .outline import export_text

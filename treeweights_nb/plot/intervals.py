@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_intervals']
 
-# %% ../../nbs/720_plot_intervals.ipynb #b7155122
+# %% ../../nbs/720_plot_intervals.ipynb #7d4abab3
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from ..jit import Array
 from ..parameters import check_number
 from .style import BLUE, RED, add_legend, at_most, find_column, lay_column, open_axes
 
-# %% ../../nbs/720_plot_intervals.ipynb #86298697
+# %% ../../nbs/720_plot_intervals.ipynb #5e7d12c6
 def _intervals(model: Any, X: Any, level: float) -> tuple[str, Array, Array, Array]:
     "What is estimated, the estimates, and the lower and upper ends."
     if isinstance(model, CausalForest):
@@ -34,7 +34,7 @@ def _intervals(model: Any, X: Any, level: float) -> tuple[str, Array, Array, Arr
     low, high = model.predict_interval(X, level).reshape(-1, 2).T
     return "prediction", model.predict(X).ravel(), low, high
 
-# %% ../../nbs/720_plot_intervals.ipynb #40338c57
+# %% ../../nbs/720_plot_intervals.ipynb #eee02a3a
 def _add_responses(ax: Axes, at: Array, y: Array, inside: Array, drawn: Array) -> dict:
     hits, misses = drawn[inside[drawn]], drawn[~inside[drawn]]
     return {
@@ -46,7 +46,7 @@ def _add_responses(ax: Axes, at: Array, y: Array, inside: Array, drawn: Array) -
         ),
     }
 
-# %% ../../nbs/720_plot_intervals.ipynb #b29b7cf5
+# %% ../../nbs/720_plot_intervals.ipynb #718f3bf7
 def plot_intervals(
     model: TreeModel,
     X: Any,

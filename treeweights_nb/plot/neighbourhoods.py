@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_neighbors', 'plot_weights', 'plot_similarity']
 
-# %% ../../nbs/718_plot_weights.ipynb #a2556312
+# %% ../../nbs/718_plot_weights.ipynb #3399e9aa
 from typing import Any
 
 import numpy as np
@@ -40,14 +40,14 @@ from treeweights_nb.plot.style import (
 )
 from ..similarity import similarity_matrix
 
-# %% ../../nbs/718_plot_weights.ipynb #64a214c0
+# %% ../../nbs/718_plot_weights.ipynb #ec0554d8
 def _links_of(model: TreeModel, x: Any) -> tuple[str, Array, Array]:
     "The measure that links the single row `x` to the training rows; those rows, heaviest first; and their links."
     measure, links = strongest_links(model, [x] if np.isscalar(x) else x, len(model.fit_.training.X))
     order = np.argsort(-abs(links.data), kind="stable")
     return measure, links.indices[order], links.data[order]
 
-# %% ../../nbs/718_plot_weights.ipynb #907e5391
+# %% ../../nbs/718_plot_weights.ipynb #3a7d17ff
 def _add_strip(ax: Axes, measure: str, links: Array, k: int) -> None:
     listed, strip = abs(links[:k]).sum() / (abs(links).sum() or 1), ax.inset_axes((0, 1, 1, 1))
     strip.set_axes_locator(lambda *_: _above(ax))
@@ -65,7 +65,7 @@ def _above(ax: Axes) -> Bbox:
     band = Bbox.from_bounds(ax.bbox.x0, ax.bbox.y1 + 4 * point, ax.bbox.width, 10 * point)
     return band.transformed(ax.figure.transSubfigure.inverted())
 
-# %% ../../nbs/718_plot_weights.ipynb #13dd444d
+# %% ../../nbs/718_plot_weights.ipynb #3abff150
 def plot_neighbors(model: TreeModel, x: Any, k: int = 10, *, ax: Axes | None = None) -> Axes:
     """Bars for the `k` training rows that count most in one prediction, and a strip for how much they leave out.
 
@@ -105,7 +105,7 @@ def plot_neighbors(model: TreeModel, x: Any, k: int = 10, *, ax: Axes | None = N
     _add_strip(ax, measure, links, k)
     return ax
 
-# %% ../../nbs/718_plot_weights.ipynb #57cb1d38
+# %% ../../nbs/718_plot_weights.ipynb #3a5a7625
 def _chosen_columns(model: Any, features: Any) -> list[int]:
     schema = model.fit_.training.schema
     if features is None:
@@ -115,7 +115,7 @@ def _chosen_columns(model: Any, features: Any) -> list[int]:
         raise ValueError(f"features must name one or two columns, and names {len(columns)}.")
     return columns
 
-# %% ../../nbs/718_plot_weights.ipynb #05681644
+# %% ../../nbs/718_plot_weights.ipynb #34cb5fff
 def _lay_response(ax: Axes, training: Any) -> Array:
     ax.set_ylabel("y")
     if training.classes is None:
@@ -123,7 +123,7 @@ def _lay_response(ax: Axes, training: Any) -> Array:
     name_levels(ax.yaxis, training.classes)
     return jitter(training.y[:, 0])
 
-# %% ../../nbs/718_plot_weights.ipynb #4c47c851
+# %% ../../nbs/718_plot_weights.ipynb #9d951574
 def plot_weights(model: TreeModel, x: Any, features: Any = None, *, ax: Axes | None = None) -> Axes:
     """The training rows, each with an area in proportion to its weight in the prediction for one row.
 
@@ -174,7 +174,7 @@ def plot_weights(model: TreeModel, x: Any, features: Any = None, *, ax: Axes | N
     add_legend(ax, list(marks.values()), list(marks), beside=True)
     return ax
 
-# %% ../../nbs/718_plot_weights.ipynb #517ff528
+# %% ../../nbs/718_plot_weights.ipynb #50c9e589
 def plot_similarity(model: TreeModel, X: Any = None, *, max_rows: int = 400, ax: Axes | None = None) -> Axes:
     """A heat map of the similarity among some rows, ordered so that groups form blocks.
 

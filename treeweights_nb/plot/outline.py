@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['node_value', 'Entry', 'outline', 'export_text']
 
-# %% ../../nbs/716_export_text.ipynb #a0f17296
+# %% ../../nbs/716_export_text.ipynb #74a4cfd7
 import warnings
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from ..kernels.layout import FLAG_BITS, IS_SET, MISSING_RIGHT, Trees, goes_right
 from ..parameters import check_integer
 from .style import number, one_line
 
-# %% ../../nbs/716_export_text.ipynb #3d96ea6b
+# %% ../../nbs/716_export_text.ipynb #104733bb
 def _name_levels(schema: Schema, j: int, own: list[int], others: list[int], limit: int | None) -> str:
     negate = 0 < len(others) < len(own) and len(own) > 3
     names = [one_line(schema.describe(j, code), limit and 24) for code in (others if negate else own)]
@@ -31,7 +31,7 @@ def _name_levels(schema: Schema, j: int, own: list[int], others: list[int], limi
         return f"is {'not ' * negate}{names[0]}"
     return f"is {'neither ' * negate}{', '.join(names[:-1])} {'nor' if negate else 'or'} {names[-1]}"
 
-# %% ../../nbs/716_export_text.ipynb #0c5d9ec9
+# %% ../../nbs/716_export_text.ipynb #4c92c6e3
 def _word_branches(
     schema: Schema, tree: Trees, node: int, levels: dict, limit: int | None
 ) -> list[tuple[str, dict]]:
@@ -50,7 +50,7 @@ def _word_branches(
         return [("is not missing" if (threshold > 0) != side else "", levels) for side in (False, True)]
     return [(f"{sign} {schema.describe(j, threshold)}", levels) for sign in "≤>"]
 
-# %% ../../nbs/716_export_text.ipynb #0dfa28f8
+# %% ../../nbs/716_export_text.ipynb #95529f09
 def _leaves_below(tree: Trees, node: int) -> Array:
     level, found = np.array([node]), []
     while len(level):
@@ -59,7 +59,7 @@ def _leaves_below(tree: Trees, node: int) -> Array:
         level = ((level + jump)[jump > 0, None] + [0, 1]).ravel()
     return np.concatenate(found)
 
-# %% ../../nbs/716_export_text.ipynb #a820f45b
+# %% ../../nbs/716_export_text.ipynb #f8ac26a2
 def node_value(fit: Any, tree: Trees, node: int) -> tuple[str, Array]:
     "What a node of one `tree` of `fit` holds, in a word and as a number for each output."
     if isinstance(fit, BoostedFit):
@@ -76,7 +76,7 @@ def node_value(fit: Any, tree: Trees, node: int) -> tuple[str, Array]:
         return "median", np.quantile(y, 0.5 - 1e-12, axis=0, weights=weight, method="inverted_cdf")
     return "mean" if fit.training.classes is None else "shares", tree.value[node]
 
-# %% ../../nbs/716_export_text.ipynb #99dc696f
+# %% ../../nbs/716_export_text.ipynb #617a86bf
 def _word_values(kind: str, values: Array, classes: Any, limit: int | None) -> str:
     if np.isnan(values).any():
         return "no overlap"
@@ -84,7 +84,7 @@ def _word_values(kind: str, values: Array, classes: Any, limit: int | None) -> s
         return f"{one_line(classes[values.argmax()], limit and 24)} ({values.max():.0%})"
     return f"{kind} {', '.join(map(number, values[:limit]))}" + ", …" * bool(limit and len(values) > limit)
 
-# %% ../../nbs/716_export_text.ipynb #11368740
+# %% ../../nbs/716_export_text.ipynb #07738f59
 def _root_of(fit: Any, m: int) -> str:
     "A boosted classifier's tree adds to the score of one class, and its root says which."
     if not isinstance(fit, BoostedFit) or fit.training.classes is None:
@@ -92,7 +92,7 @@ def _root_of(fit: Any, m: int) -> str:
     k = m % len(fit.baseline) if len(fit.baseline) > 1 else -1
     return f"all rows, score of {one_line(fit.training.classes[k])}"
 
-# %% ../../nbs/716_export_text.ipynb #5c139e74
+# %% ../../nbs/716_export_text.ipynb #f1ad8f23
 class Entry(NamedTuple):
     "One node of an outline."
 
@@ -104,7 +104,7 @@ class Entry(NamedTuple):
     is_cut: bool  # it has children, which are not listed
     on_path: bool
 
-# %% ../../nbs/716_export_text.ipynb #ae2b4248
+# %% ../../nbs/716_export_text.ipynb #2153dc94
 def outline(
     fit: Any,
     m: int,
@@ -147,7 +147,7 @@ def outline(
             stack.append((node + jump + side, depth + 1, len(entries) - 1, branch, left_over, side == taken))
     return entries
 
-# %% ../../nbs/716_export_text.ipynb #fa135054
+# %% ../../nbs/716_export_text.ipynb #004c3db7
 def export_text(model: TreeModel, tree: int = 0, *, max_depth: int | None = 10) -> str:
     """One tree as indented text, with the names of its columns, categories and classes.
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_embedding', 'plot_importance']
 
-# %% ../../nbs/719_plot_results.ipynb #7e470bc0
+# %% ../../nbs/719_plot_results.ipynb #e9186ecb
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from ..parameters import check_integer, check_option
 from .style import BLUE, LITERAL, add_legend, at_most, class_style, one_line, open_axes
 from ..random_forest import RandomForest
 
-# %% ../../nbs/719_plot_results.ipynb #775fa01f
+# %% ../../nbs/719_plot_results.ipynb #b8062add
 def _colour_by(model: Any, X: Any, y: Any, n_rows: int) -> tuple[str, Any]:
     "A name, and something for each row."
     if y is not None:
@@ -35,7 +35,7 @@ def _colour_by(model: Any, X: Any, y: Any, n_rows: int) -> tuple[str, Any]:
         return next(iter(responses_at(model.fit_.training, np.arange(n_rows)).items()))
     return "prediction", model.predict(X).reshape(n_rows, -1)[:, 0]
 
-# %% ../../nbs/719_plot_results.ipynb #dffc890e
+# %% ../../nbs/719_plot_results.ipynb #4a6e313b
 def _scatter_classes(ax: Axes, Z: Array, classes: Array, codes: Array, known: list, look: dict) -> None:
     order = known + [label for label in classes.tolist() if label not in known]
     marks = [
@@ -44,7 +44,7 @@ def _scatter_classes(ax: Axes, Z: Array, classes: Array, codes: Array, known: li
     ]
     add_legend(ax, marks[:42], classes[:42].tolist(), beside=True)
 
-# %% ../../nbs/719_plot_results.ipynb #39246a7e
+# %% ../../nbs/719_plot_results.ipynb #994134d2
 def plot_embedding(model: TreeModel, X: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """The rows on the first two axes of `embed`.
 
@@ -83,7 +83,7 @@ def plot_embedding(model: TreeModel, X: Any = None, y: Any = None, *, ax: Axes |
     ax.set(xlabel="axis 1", ylabel="axis 2")
     return ax
 
-# %% ../../nbs/719_plot_results.ipynb #764eb8df
+# %% ../../nbs/719_plot_results.ipynb #375bfff1
 def _importances(model: Any, kind: str, X: Any) -> tuple[str, Array, Array | None]:
     "An axis label, a value for each column, and the half-widths of their error bars if there are any."
     fit = model.fit_
@@ -97,7 +97,7 @@ def _importances(model: Any, kind: str, X: Any) -> tuple[str, Array, Array | Non
     )
     return "mean absolute SHAP value", abs(shapley_at(fit, points, model._threads)[0]).mean(axis=(0, 2)), None
 
-# %% ../../nbs/719_plot_results.ipynb #331e97f7
+# %% ../../nbs/719_plot_results.ipynb #4a320cf6
 def plot_importance(
     model: TreeModel, kind: str = "auto", *, X: Any = None, k: int = 15, ax: Axes | None = None
 ) -> Axes:

@@ -6,7 +6,7 @@
 __all__ = ['COLOURS', 'BLUE', 'RED', 'GREY', 'MARKERS', 'LITERAL', 'class_style', 'open_axes', 'one_line', 'add_legend', 'number',
            'find_column', 'name_levels', 'jitter', 'lay_column', 'one_point', 'at_most']
 
-# %% ../../nbs/715_plot_style.ipynb #071c522d
+# %% ../../nbs/715_plot_style.ipynb #738138b8
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +19,7 @@ from ..inputs.tables import Schema
 from ..jit import Array
 from ..parameters import check_integer
 
-# %% ../../nbs/715_plot_style.ipynb #1b10fb19
+# %% ../../nbs/715_plot_style.ipynb #ecfa5020
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
 BLUE, RED, GREY = COLOURS[0], COLOURS[1], "#BBBBBB"
 MARKERS = "os^Dv*"
@@ -29,7 +29,7 @@ def class_style(k: int) -> dict:
     "The colour and marker of class number `k`."
     return {"color": COLOURS[k % len(COLOURS)], "marker": MARKERS[k % len(MARKERS)]}
 
-# %% ../../nbs/715_plot_style.ipynb #1ecf18f5
+# %% ../../nbs/715_plot_style.ipynb #89f91501
 def open_axes(ax: Axes | None, width: float = 6.4, height: float = 4.2) -> Axes:
     "`ax`, or those of a new figure of this size in inches, without the top and right borders."
     if ax is None:
@@ -37,7 +37,7 @@ def open_axes(ax: Axes | None, width: float = 6.4, height: float = 4.2) -> Axes:
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
-# %% ../../nbs/715_plot_style.ipynb #0e9a13c3
+# %% ../../nbs/715_plot_style.ipynb #adb36db5
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
@@ -46,7 +46,7 @@ def one_line(name: Any, limit: int | None = 40) -> str:
     text = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(name))
     return text if limit is None or len(text) <= limit else f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"
 
-# %% ../../nbs/715_plot_style.ipynb #f466fb6e
+# %% ../../nbs/715_plot_style.ipynb #6de30a80
 def add_legend(ax: Axes, handles: list, names: Sequence, beside: bool = False) -> None:
     "A legend of literal `names`, in the best place or `beside` the axes."
     place: dict = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {}
@@ -54,12 +54,12 @@ def add_legend(ax: Axes, handles: list, names: Sequence, beside: bool = False) -
     for text, name in zip(legend.get_texts(), names):
         text.set(text=one_line(name, 60), **LITERAL)
 
-# %% ../../nbs/715_plot_style.ipynb #4948190b
+# %% ../../nbs/715_plot_style.ipynb #b56bf506
 def number(value: float) -> str:
     "About four significant digits, with no exponent for everyday sizes."
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
-# %% ../../nbs/715_plot_style.ipynb #11a29eb6
+# %% ../../nbs/715_plot_style.ipynb #ff9cb5ea
 def find_column(schema: Schema, feature: Any) -> int:
     "The position of a column, given by its name or its position."
     if not isinstance(feature, str):
@@ -68,7 +68,7 @@ def find_column(schema: Schema, feature: Any) -> int:
         raise ValueError(f"There is no column {feature!r}. The columns are {list(schema.labels[:20])}.")
     return schema.labels.index(feature)
 
-# %% ../../nbs/715_plot_style.ipynb #510e4aca
+# %% ../../nbs/715_plot_style.ipynb #8c73aefa
 def name_levels(axis: Any, names: Sequence) -> None:
     "Put `names` at 0, 1, 2, ... on an x or y `axis`; at most 30 of them, evenly spread."
     shown = range(0, len(names), -(-len(names) // 30))
@@ -76,7 +76,7 @@ def name_levels(axis: Any, names: Sequence) -> None:
     turn = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     axis.set_ticks(shown, [one_line(names[k], 24) for k in shown], **LITERAL, **turn)
 
-# %% ../../nbs/715_plot_style.ipynb #4071a5b2
+# %% ../../nbs/715_plot_style.ipynb #573c4324
 def jitter(codes: Array) -> Array:
     "`codes`, spread a little, and the same way each time."
     return codes + np.random.default_rng(0).uniform(-0.3, 0.3, len(codes))
@@ -94,7 +94,7 @@ def lay_column(axis: Any, schema: Schema, j: int, values: Array) -> Array:
         axis.set_major_formatter(FuncFormatter(lambda value, _: schema.describe(j, value)))
     return values
 
-# %% ../../nbs/715_plot_style.ipynb #4b6cec2b
+# %% ../../nbs/715_plot_style.ipynb #55d024ba
 def one_point(model: Any, x: Any, name: str = "x") -> Array:
     "The `(1, d)` encoding of `x`, which must be a single row."
     point = model._encode([x] if np.isscalar(x) else x)
@@ -102,7 +102,7 @@ def one_point(model: Any, x: Any, name: str = "x") -> Array:
         raise ValueError(f"{name} must be one row, and has {len(point)}. Pass X.iloc[[i]] or X[i].")
     return point
 
-# %% ../../nbs/715_plot_style.ipynb #2e702419
+# %% ../../nbs/715_plot_style.ipynb #4c9ad418
 def at_most(count: int, rows: Array) -> Array:
     "All of `rows`, or `count` of them drawn at random, in their order."
     if len(rows) <= count:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['out_of_bag_curve', 'plot_training']
 
-# %% ../../nbs/721_plot_training.ipynb #28b6c1bb
+# %% ../../nbs/721_plot_training.ipynb #3cb85613
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from .style import BLUE, RED, open_axes
 from ..random_forest import RandomForest
 from ..threads import in_parallel, slices
 
-# %% ../../nbs/721_plot_training.ipynb #c89017c3
+# %% ../../nbs/721_plot_training.ipynb #e123e7e1
 def _left_out(fit: ForestFit, m: int, targets: Array) -> tuple[Array, Array]:
     "The rows that tree `m` left out, and its predictions for them."
     tree, weight = fit.trees.select(m, m + 1), fit.training.weight
@@ -32,7 +32,7 @@ def _left_out(fit: ForestFit, m: int, targets: Array) -> tuple[Array, Array]:
         values += (values - targets[rows]) * (weight[rows] / (tree.weight[leaves] - weight[rows]))[:, None]
     return rows, values
 
-# %% ../../nbs/721_plot_training.ipynb #05e57ea7
+# %% ../../nbs/721_plot_training.ipynb #6fb996b7
 def out_of_bag_curve(fit: ForestFit, n_threads: int = 1) -> Array:
     "The out-of-bag error rate, or mean squared error, of the first 1, 2, ... trees."
     require_means(fit, "plot_training", "Compare oob_score_ for a few values of n_estimators.")
@@ -56,7 +56,7 @@ def out_of_bag_curve(fit: ForestFit, n_threads: int = 1) -> Array:
             curve.append(losses.sum() / (np.count_nonzero(counts) or np.nan))
     return np.array(curve)
 
-# %% ../../nbs/721_plot_training.ipynb #28e50efc
+# %% ../../nbs/721_plot_training.ipynb #aacb714b
 def _draw_stages(ax: Axes, model: GradientBoosting) -> None:
     ax.plot(model.train_loss_, color=BLUE, label="training")
     if len(model.validation_loss_):
@@ -67,7 +67,7 @@ def _draw_stages(ax: Axes, model: GradientBoosting) -> None:
     ax.set(xlabel="stages", ylabel="mean loss")
     ax.legend(frameon=False)
 
-# %% ../../nbs/721_plot_training.ipynb #6f09be25
+# %% ../../nbs/721_plot_training.ipynb #2961da6f
 def plot_training(model: Any, *, ax: Axes | None = None) -> Axes:
     """Boosting's training and validation loss by stage, or a forest's out-of-bag error by number of trees.
 

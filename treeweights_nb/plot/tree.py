@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FONT_SIZE', 'MOST_BOXES', 'lines_of', 'plot_tree']
 
-# %% ../../nbs/717_plot_tree.ipynb #f76cacc1
+# %% ../../nbs/717_plot_tree.ipynb #1f2d54cd
 import textwrap
 from typing import Any
 
@@ -22,7 +22,7 @@ from ..jit import Array
 from .outline import Entry, outline
 from .style import BLUE, GREY, LITERAL, RED, class_style, one_point, open_axes
 
-# %% ../../nbs/717_plot_tree.ipynb #48b7605c
+# %% ../../nbs/717_plot_tree.ipynb #987431d9
 def lines_of(parents: list[int]) -> Array:
     "The line of each node of an outline with these `parents`."
     is_end = ~np.isin(np.arange(len(parents)), parents)
@@ -31,7 +31,7 @@ def lines_of(parents: list[int]) -> Array:
         lines[parents[node]] += lines[node] / 2
     return lines
 
-# %% ../../nbs/717_plot_tree.ipynb #c917b720
+# %% ../../nbs/717_plot_tree.ipynb #edd36776
 FONT_SIZE = 9
 MOST_BOXES = 511
 
@@ -52,7 +52,7 @@ class _FitText(Artist):
         for box in self.boxes:
             box.set_fontsize(max(size, 1))
 
-# %% ../../nbs/717_plot_tree.ipynb #da83ca04
+# %% ../../nbs/717_plot_tree.ipynb #70681291
 def _tints(entries: list[Entry], classifies: bool) -> Array:
     values = np.array([entry.values for entry in entries])
     if classifies:
@@ -63,7 +63,7 @@ def _tints(entries: list[Entry], classifies: bool) -> Array:
         colours, strength = [BLUE if up else RED for up in rise > 0], abs(rise) / (abs(rise).max() or 1)
     return 1 - 0.45 * strength.clip(0, 1)[:, None] * (1 - np.array([to_rgb(colour) for colour in colours]))
 
-# %% ../../nbs/717_plot_tree.ipynb #abb763df
+# %% ../../nbs/717_plot_tree.ipynb #b2da038e
 def _add_box(ax: Axes, entry: Entry, tint: Array) -> Text:
     words = "\n".join(
         [*textwrap.wrap(entry.branch, 30, break_on_hyphens=False), entry.says + " …" * entry.is_cut]
@@ -76,7 +76,7 @@ def _add_box(ax: Axes, entry: Entry, tint: Array) -> Text:
         0, 0, words, size=FONT_SIZE, ha="center", va="center", bbox=frame, in_layout=False, **LITERAL
     )
 
-# %% ../../nbs/717_plot_tree.ipynb #2601169a
+# %% ../../nbs/717_plot_tree.ipynb #4d60cd1c
 def _arrange(ax: Axes, entries: list[Entry], boxes: list[Text]) -> tuple[float, float]:
     "Place and join the `boxes`; return the width and height of the whole, in points."
     sizes = np.array([box.get_window_extent().size for box in boxes]) * 72 / ax.figure.dpi
@@ -92,7 +92,7 @@ def _arrange(ax: Axes, entries: list[Entry], boxes: list[Text]) -> tuple[float, 
             ax.plot(*route, color=look[0], linewidth=look[1], zorder=look[2])
     return edges[-1], ys.max() + line / 2
 
-# %% ../../nbs/717_plot_tree.ipynb #9155044e
+# %% ../../nbs/717_plot_tree.ipynb #fb66413a
 def plot_tree(
     model: TreeModel,
     tree: int = 0,

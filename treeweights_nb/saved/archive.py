@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HEADER', 'narrowed', 'replacing', 'write_archive', 'read_archive']
 
-# %% ../../nbs/810_archive.ipynb #239f9096
+# %% ../../nbs/810_archive.ipynb #80e18d75
 import contextlib
 import json
 import math
@@ -26,14 +26,14 @@ from .validation import require
 
 HEADER = "model.json"
 
-# %% ../../nbs/810_archive.ipynb #517abd4e
+# %% ../../nbs/810_archive.ipynb #2f2895e4
 def _exactly_as(array: Array, dtype: Any) -> Array | None:
     with np.errstate(all="ignore"):
         narrow = array.astype(dtype)
     same = narrow == array
     return narrow if same.all() or (narrow.dtype.kind == "f" and (same | np.isnan(array)).all()) else None
 
-# %% ../../nbs/810_archive.ipynb #39062846
+# %% ../../nbs/810_archive.ipynb #6929f684
 def narrowed(array: Array) -> Array:
     "`array` in a narrower type that holds all its values, if there is one."
     few = array[:: len(array) // 100 + 1]
@@ -46,7 +46,7 @@ def narrowed(array: Array) -> Array:
         return array if (narrow := _exactly_as(array, np.float32)) is None else narrow
     return array
 
-# %% ../../nbs/810_archive.ipynb #dc1092d0
+# %% ../../nbs/810_archive.ipynb #808f2dc7
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike) -> Iterator[IO[bytes]]:
     "A binary file that takes the place of `path` if the block ends well, and otherwise vanishes."
@@ -67,7 +67,7 @@ def replacing(path: str | os.PathLike) -> Iterator[IO[bytes]]:
     finally:
         draft.unlink(missing_ok=True)
 
-# %% ../../nbs/810_archive.ipynb #34969e8e
+# %% ../../nbs/810_archive.ipynb #90d36f96
 def write_archive(path: str | os.PathLike, header: Any, arrays: Iterable[tuple[str, Array]]) -> None:
     "Write the JSON `header` and the named `arrays`. The same contents always give the same bytes."
     text = json.dumps(header, allow_nan=False, separators=(",", ":"))
@@ -79,7 +79,7 @@ def write_archive(path: str | os.PathLike, header: Any, arrays: Iterable[tuple[s
                 npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(array))
                 member.write(array.reshape(-1).view(np.uint8).data)
 
-# %% ../../nbs/810_archive.ipynb #c95e5340
+# %% ../../nbs/810_archive.ipynb #eec8769c
 def _read_array(archive: ZipFile, info: ZipInfo) -> Array:
     with archive.open(info) as member:
         require(npy.read_magic(member) == (1, 0), f"{info.filename} is not a version 1.0 array")
@@ -98,7 +98,7 @@ def _read_array(archive: ZipFile, info: ZipInfo) -> Array:
 
 _PIECE = 2**18  # stays in the cache between its checksum and its copy
 
-# %% ../../nbs/810_archive.ipynb #a7def087
+# %% ../../nbs/810_archive.ipynb #9287628f
 def read_archive(file: IO[bytes]) -> tuple[Any, Iterator[tuple[str, Array]]]:
     "The header of an open `file`, and its named arrays, which are read on demand."
     archive = ZipFile(file)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['is_plain', 'Codec', 'to_plain', 'from_plain']
 
-# %% ../../nbs/811_plain_values.ipynb #4760fe00
+# %% ../../nbs/811_plain_values.ipynb #b16dd3ce
 import base64
 import datetime as dt
 import math
@@ -25,18 +25,18 @@ from ..jit import Array
 from ..losses import LOSSES, SoftmaxLoss
 from ..tree_settings import CRITERIA
 
-# %% ../../nbs/811_plain_values.ipynb #5d642403
+# %% ../../nbs/811_plain_values.ipynb #5fa23361
 def is_plain(dtype: str) -> bool:
     "Whether `dtype`, written like `<f8`, stands for bytes that refer to nothing else."
     return bool(re.fullmatch(r"[<>|]([biufSU][1-9]\d*|[mM]8(\[([1-9]\d{0,5})?[a-zA-Z]+\])?)", dtype))
 
-# %% ../../nbs/811_plain_values.ipynb #3d546f3f
+# %% ../../nbs/811_plain_values.ipynb #7d38234e
 def _array_parts(array: Array) -> list:
     if is_plain(array.dtype.str):
         return [array.dtype.str, list(array.shape), array.tobytes()]
     return ["T" if array.dtype.kind == "T" else "O", list(array.shape), array.ravel().tolist()]
 
-# %% ../../nbs/811_plain_values.ipynb #fcbdb735
+# %% ../../nbs/811_plain_values.ipynb #0d75d975
 def _build_array(dtype: str, shape: list, contents: Any) -> Array:
     if dtype in ("O", "T") and type(contents) is list:  # objects, or text of any length
         return np.fromiter(contents, object, len(contents)).astype(dtype).reshape(shape)
@@ -44,7 +44,7 @@ def _build_array(dtype: str, shape: list, contents: Any) -> Array:
         raise ValueError(f"{dtype!r} is not a plain dtype.")
     return np.frombuffer(contents, dtype).reshape(shape).copy()
 
-# %% ../../nbs/811_plain_values.ipynb #04b7ed50
+# %% ../../nbs/811_plain_values.ipynb #fe7ab273
 def _build_generator(is_legacy: bool, state: dict) -> Any:
     kind = {kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()}[state["bit_generator"]]
     if not (0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4):
@@ -57,7 +57,7 @@ def _build_generator(is_legacy: bool, state: dict) -> Any:
     generator.set_state(state)
     return generator
 
-# %% ../../nbs/811_plain_values.ipynb #11f32fc8
+# %% ../../nbs/811_plain_values.ipynb #54e8b6f7
 def _zone(moment: Any) -> str | dt.timedelta | None:
     return getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None) or moment.utcoffset()
 
@@ -65,7 +65,7 @@ def _zone(moment: Any) -> str | dt.timedelta | None:
 def _build_zone(zone: str | dt.timedelta | None) -> dt.tzinfo | None:
     return None if zone is None else ZoneInfo(zone) if isinstance(zone, str) else dt.timezone(zone)
 
-# %% ../../nbs/811_plain_values.ipynb #fe34191a
+# %% ../../nbs/811_plain_values.ipynb #f39be44e
 class Codec(NamedTuple):
     "How values of one type are taken apart and rebuilt."
 
@@ -73,7 +73,7 @@ class Codec(NamedTuple):
     parts: Callable[[Any], Any]
     build: Callable
 
-# %% ../../nbs/811_plain_values.ipynb #09a844ba
+# %% ../../nbs/811_plain_values.ipynb #9f8eaf49
 _BUILT_IN: list[Any] = [*CRITERIA.values(), *LOSSES.values(), SoftmaxLoss]
 _OURS = {kind.__name__: kind for kind in _BUILT_IN}
 _CODECS = {
@@ -99,7 +99,7 @@ _CODECS = {
     "Generator": Codec(np.random.Generator, lambda x: [False, x.bit_generator.state], _build_generator),
 }
 
-# %% ../../nbs/811_plain_values.ipynb #e8ef38c2
+# %% ../../nbs/811_plain_values.ipynb #ff3a0cca
 @cache
 def _pandas_codecs() -> dict[str, Codec]:
     pd = import_module("pandas")
@@ -121,7 +121,7 @@ def _pandas_codecs() -> dict[str, Codec]:
         "pandas.Series": Codec(pd.Series, lambda x: [x.tolist(), x.index.tolist()], pd.Series),
     }
 
-# %% ../../nbs/811_plain_values.ipynb #c6b8ef55
+# %% ../../nbs/811_plain_values.ipynb #6f50a42a
 def to_plain(value: Any) -> Any:
     "`value` in JSON's types. Raises TypeError if the table has no row for it."
     if type(value) in _AS_THEY_ARE or (type(value) is float and math.isfinite(value)):
@@ -139,7 +139,7 @@ def to_plain(value: Any) -> Any:
 
 _AS_THEY_ARE = {type(None), bool, int, str}
 
-# %% ../../nbs/811_plain_values.ipynb #cd7c891a
+# %% ../../nbs/811_plain_values.ipynb #ec997c61
 def from_plain(plain: Any) -> Any:
     "The inverse of `to_plain`."
     if type(plain) is list:

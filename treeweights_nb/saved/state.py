@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORMAT', 'KINDS', 'field_names', 'detached', 'to_state', 'NewerFormatError', 'check_format', 'from_state']
 
-# %% ../../nbs/808_state.ipynb #25f8e9f3
+# %% ../../nbs/808_state.ipynb #36ea4cb6
 from dataclasses import fields, replace
 from operator import attrgetter
 from typing import Any
@@ -33,7 +33,7 @@ KINDS: dict[str, Any] = {
     "stage": StageFit,
 }
 
-# %% ../../nbs/808_state.ipynb #8a7513cc
+# %% ../../nbs/808_state.ipynb #a7f38fb4
 def field_names(kind: type) -> list[str]:
     "The dotted names of everything that a fitted state of this `kind` is made from."
     parts = {"training": [field.name for field in fields(Training)], "trees": Trees._fields}
@@ -45,7 +45,7 @@ def field_names(kind: type) -> list[str]:
 def _lists_members(kind: type) -> bool:
     return kind not in (BoostedFit, StageFit)
 
-# %% ../../nbs/808_state.ipynb #d327ff65
+# %% ../../nbs/808_state.ipynb #6482af3f
 def detached(trees: Trees) -> Trees:
     "`trees` without the members and the sets of other trees."
     first, stop = trees.start[[0, -1]]
@@ -60,7 +60,7 @@ def detached(trees: Trees) -> Trees:
         nodes=nodes, sets=trees.sets[low:high], start=trees.start - first, members=trees.members[first:stop]
     )
 
-# %% ../../nbs/808_state.ipynb #e1ab461f
+# %% ../../nbs/808_state.ipynb #b44c2e55
 def _with_values(fit: AveragedFit) -> AveragedFit:
     "The checked `fit`, with the weights and values of its nodes."
     trees, n_classes = fit.trees, fit.training.n_classes
@@ -71,7 +71,7 @@ def _with_values(fit: AveragedFit) -> AveragedFit:
     average_nodes(trees.nodes, trees.start, trees.members, fit.row_weight, y, n_classes > 0, weight, value)
     return replace(fit, trees=trees._replace(weight=weight, value=value))
 
-# %% ../../nbs/808_state.ipynb #e8588288
+# %% ../../nbs/808_state.ipynb #d1b1e2a4
 def to_state(fit: Any) -> dict[str, Any]:
     "The named values of `fit`. Arrays are shared, not copied."
     kind = next(name for name, kind in KINDS.items() if type(fit) is kind)
@@ -79,11 +79,11 @@ def to_state(fit: Any) -> dict[str, Any]:
     values = {name: attrgetter(name)(fit) for name in field_names(type(fit))}
     return values | {"format": FORMAT, "kind": kind, "training.schema": fit.training.schema.to_json()}
 
-# %% ../../nbs/808_state.ipynb #0b3d28fb
+# %% ../../nbs/808_state.ipynb #3a3ba934
 class NewerFormatError(ValueError):
     "A model was stored in a format that this release does not know."
 
-# %% ../../nbs/808_state.ipynb #26fba516
+# %% ../../nbs/808_state.ipynb #172c394f
 def check_format(number: Any) -> None:
     "Raise unless this release reads the format with this `number`."
     require(type(number) is int and number > 0, "it has no format number")
@@ -93,7 +93,7 @@ def check_format(number: Any) -> None:
             f"format {FORMAT}. Upgrade treeweights_nb."
         )
 
-# %% ../../nbs/808_state.ipynb #8c6c7199
+# %% ../../nbs/808_state.ipynb #ff199477
 def from_state(state: dict[str, Any]) -> Any:
     "The inverse of `to_state`. Raises ValueError for a state that kernels could not safely use."
     values = dict(state)

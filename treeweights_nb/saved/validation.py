@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RULES', 'Axes', 'require', 'conform', 'check_fit']
 
-# %% ../../nbs/809_validation.ipynb #6ec36a97
+# %% ../../nbs/809_validation.ipynb #3a35df71
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,14 +23,14 @@ from ..kernels.layout import FLAG_BITS, IS_SET, NODE, Trees
 from ..losses import Loss, is_built_in
 from ..sampling import SCHEMES
 
-# %% ../../nbs/809_validation.ipynb #b02ca905
+# %% ../../nbs/809_validation.ipynb #f4d3dce7
 class Axes(NamedTuple):
     "The rule for an array. Without a `dtype` it holds the user's labels, and may be None."
 
     dtype: Any
     names: str
 
-# %% ../../nbs/809_validation.ipynb #27db6048
+# %% ../../nbs/809_validation.ipynb #5fcbecdc
 _SHARED: dict[str, Any] = {
     "training.schema": Schema,
     "training.X": Axes(np.float64, "rows columns"),
@@ -96,13 +96,13 @@ RULES: dict[type, dict[str, Any]] = {
     StageFit: _STAGE,
 }
 
-# %% ../../nbs/809_validation.ipynb #bd7d6002
+# %% ../../nbs/809_validation.ipynb #1547fe5d
 def require(condition: Any, fault: str) -> None:
     "Raise ValueError, saying `fault`, unless all of `condition` holds."
     if not np.all(condition):
         raise ValueError(f"{fault}.")
 
-# %% ../../nbs/809_validation.ipynb #599b82fd
+# %% ../../nbs/809_validation.ipynb #63b05920
 def _conform_array(name: str, array: Any, rule: Axes, lengths: dict[str, int]) -> Array:
     axes = rule.names.split()
     require(isinstance(array, np.ndarray) and array.ndim == len(axes), f"{name} must have the axes {axes}")
@@ -117,7 +117,7 @@ def _conform_array(name: str, array: Any, rule: Axes, lengths: dict[str, int]) -
     )
     return np.require(array, rule.dtype, ["C", "A", "W", "E"])
 
-# %% ../../nbs/809_validation.ipynb #950b89e5
+# %% ../../nbs/809_validation.ipynb #d52e596b
 def conform(values: dict[str, Any], rules: dict[str, Any]) -> dict[str, Any]:
     "`values`, checked against their `rules`, with arrays as the kernels take them."
     require(
@@ -134,12 +134,12 @@ def conform(values: dict[str, Any], rules: dict[str, Any]) -> dict[str, Any]:
             conformed[name] = _conform_array(name, value, rule, lengths)
     return conformed
 
-# %% ../../nbs/809_validation.ipynb #38933fbf
+# %% ../../nbs/809_validation.ipynb #aa051657
 def _are_codes(values: Array, count: int) -> bool:
     "Whether each value is one of 0 to `count - 1`, or NaN."
     return not ((values < 0) | (values >= count) | (np.floor(values) < values)).any()
 
-# %% ../../nbs/809_validation.ipynb #f71cbe64
+# %% ../../nbs/809_validation.ipynb #68789d55
 def _check_training(training: Training, task: str) -> None:
     X, y, weight, n_levels = training.X, training.y, training.weight, training.schema.n_levels
     require(0 < len(X) <= MAX_ROWS and X.shape[1] == len(n_levels), "training.X does not match the schema")
@@ -158,7 +158,7 @@ def _check_training(training: Training, task: str) -> None:
             is_one_column and _are_codes(y, training.n_classes), "training.y holds a number that has no class"
         )
 
-# %% ../../nbs/809_validation.ipynb #3485ae55
+# %% ../../nbs/809_validation.ipynb #43ae16c5
 @helper
 def _is_a_set(sets: Array, position: float, n_levels: int) -> bool:
     "Whether a set of codes below `n_levels` starts at `position`."
@@ -176,7 +176,7 @@ def _is_a_set(sets: Array, position: float, n_levels: int) -> bool:
         in_order &= sets[t] < sets[t + 1]
     return in_order
 
-# %% ../../nbs/809_validation.ipynb #8480a0af
+# %% ../../nbs/809_validation.ipynb #9e63640b
 @helper
 def _is_filled(trees: Trees, at: int, row_weight: Array) -> bool:
     mass, previous = 0.0, 0
@@ -187,7 +187,7 @@ def _is_filled(trees: Trees, at: int, row_weight: Array) -> bool:
         mass, previous = mass + row_weight[unsigned(row)], row
     return 0 < mass < np.inf
 
-# %% ../../nbs/809_validation.ipynb #9b3d5704
+# %% ../../nbs/809_validation.ipynb #7d974161
 @kernel
 def _find_fault(trees: Trees, m: int, n_levels: Array, row_weight: Array, has_parent: Array) -> int:
     "The position in `_FAULTS` of something wrong with tree m, or -1. `has_parent` comes zeroed."
@@ -221,7 +221,7 @@ _FAULTS = (
     "a split has no valid set of categories",
 )
 
-# %% ../../nbs/809_validation.ipynb #74cb5ee2
+# %% ../../nbs/809_validation.ipynb #021e7ccb
 def _check_trees(trees: Trees, schema: Schema, row_weight: Array) -> None:
     "`row_weight` is empty if the trees list no members."
     roots, start, n_levels = trees.roots, trees.start, schema.n_levels
@@ -246,12 +246,12 @@ def _check_trees(trees: Trees, schema: Schema, row_weight: Array) -> None:
         if (fault := _find_fault(trees, m, n_levels, row_weight, has_parent)) >= 0:
             raise ValueError(f"in tree {m}, {_FAULTS[fault]}.")
 
-# %% ../../nbs/809_validation.ipynb #8bbcd148
+# %% ../../nbs/809_validation.ipynb #a9f736af
 def _is_packed(bits: Array, count: int) -> bool:
     "Whether the last axis packs exactly `count` bits."
     return bits.shape[-1] == -(-count // 8) > 0 and not (bits[..., -1] & (1 << -count % 8) - 1).any()
 
-# %% ../../nbs/809_validation.ipynb #f95d0506
+# %% ../../nbs/809_validation.ipynb #e51bcc2e
 def _check_averaged(fit: AveragedFit) -> None:
     training, is_causal = fit.training, isinstance(fit, CausalFit)
     require((fit.row_weight >= 0) & (fit.row_weight < np.inf), "row_weight must be finite and not negative")
@@ -265,7 +265,7 @@ def _check_averaged(fit: AveragedFit) -> None:
     else:
         require(fit.trees.n_trees == 1, "a DecisionTree has one tree")
 
-# %% ../../nbs/809_validation.ipynb #84ca5e1c
+# %% ../../nbs/809_validation.ipynb #41dbffa1
 def _check_boosted(fit: BoostedFit) -> None:
     training, trees, n_outputs = fit.training, fit.trees, len(fit.baseline)
     _check_trees(trees, training.schema, np.empty(0))
@@ -290,7 +290,7 @@ def _check_boosted(fit: BoostedFit) -> None:
     is_inside = ((root <= anchors) & (anchors < anchored)).all()
     require(is_inside and trees.nodes["jump"][anchors].all(), "an anchor is not an earlier split of its tree")
 
-# %% ../../nbs/809_validation.ipynb #53638786
+# %% ../../nbs/809_validation.ipynb #4db0dbb4
 def check_fit(fit: AveragedFit | BoostedFit) -> None:
     "Raise ValueError unless every kernel can safely use `fit`, whose fields have passed `conform`."
     _check_training(fit.training, fit.task)

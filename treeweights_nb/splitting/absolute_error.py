@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['AbsoluteError']
 
-# %% ../../nbs/102_absolute_error.ipynb #f0e12ce7
+# %% ../../nbs/102_absolute_error.ipynb #e9d89abc
 from ..criteria import Criterion
 from ..jit import Array, helper, inline, unsigned
 
-# %% ../../nbs/102_absolute_error.ipynb #e94d68be
+# %% ../../nbs/102_absolute_error.ipynb #a4788acd
 @helper
 def _subtract_losses(y: Array, weight: Array, order: Array, by_y: Array, spare: Array, scores: Array) -> None:
     "Take each prefix's loss from `scores`. `by_y` lists the rows in ascending order of `y`."
@@ -48,7 +48,7 @@ def _subtract_losses(y: Array, weight: Array, order: Array, by_y: Array, spare: 
         elif p == at:  # the median was last in the list: start again from the first
             at, mass_below, total_below = after[0], 0.0, 0.0
 
-# %% ../../nbs/102_absolute_error.ipynb #7c1ebf84
+# %% ../../nbs/102_absolute_error.ipynb #2b48808a
 @helper
 def _sort_rows(y: Array, rows: Array) -> None:
     "Put `rows` in ascending order of `y`."
@@ -63,7 +63,7 @@ def _sort_rows(y: Array, rows: Array) -> None:
                 break
             rows[top], rows[child], top = rows[child], rows[top], child
 
-# %% ../../nbs/102_absolute_error.ipynb #deaec4a4
+# %% ../../nbs/102_absolute_error.ipynb #c9012419
 @inline
 def _weighted_ranks(y: Array, weight: Array, out: Array) -> None:
     "`weight` times the mid-rank of the ascending `y`."
@@ -78,7 +78,7 @@ def _weighted_ranks(y: Array, weight: Array, out: Array) -> None:
     for i in range(len(y)):
         out[i] *= weight[i] / below
 
-# %% ../../nbs/102_absolute_error.ipynb #b0340d13
+# %% ../../nbs/102_absolute_error.ipynb #d6384691
 class AbsoluteError(Criterion):
     "The reduction in weighted absolute deviations from the median, added over outputs."
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['supervised']
 
-# %% ../../nbs/109_criterion_checks.ipynb #f40f1d71
+# %% ../../nbs/109_criterion_checks.ipynb #6a59163b
 import contextlib
 import traceback
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from ..jit import Array, is_ours
 from ..kernels.compiled_criteria import compile_loops
 from ..parameters import check_integer
 
-# %% ../../nbs/109_criterion_checks.ipynb #6ccef37b
+# %% ../../nbs/109_criterion_checks.ipynb #678d5697
 def _describe_root(criterion: Criterion, y: Array, weight: Array) -> Array:
     "The `(totals, rows)` amounts of one node that holds all these rows."
     (settings, describe, _), name = compile_loops(criterion), type(criterion).__name__
@@ -35,7 +35,7 @@ def _describe_root(criterion: Criterion, y: Array, weight: Array) -> Array:
         )
     return amounts[:n_totals, :-1]
 
-# %% ../../nbs/109_criterion_checks.ipynb #a7d8b792
+# %% ../../nbs/109_criterion_checks.ipynb #49cf8edf
 def _try_cuts(criterion: Criterion, amounts: Array, weight: Array, orders: list[Array]) -> None:
     (settings, _, score), name = compile_loops(criterion), type(criterion).__name__
     totals, mass, places = amounts.sum(axis=1), weight.sum(), np.linspace(0, len(weight) - 2, 32).astype(int)
@@ -59,7 +59,7 @@ def _try_cuts(criterion: Criterion, amounts: Array, weight: Array, orders: list[
         if np.any(excess[np.isfinite(excess)] > rounding):
             raise ValueError(f"{name}.score is not convex in (total, weight). Set `convex = False`.")
 
-# %% ../../nbs/109_criterion_checks.ipynb #bd83adae
+# %% ../../nbs/109_criterion_checks.ipynb #93f2f012
 def _whole_score(criterion: Criterion, totals: Array, mass: float) -> float:
     "The score of the uncut node, in plain Python, which raises where compiled code gives NaN."
     try:
@@ -68,7 +68,7 @@ def _whole_score(criterion: Criterion, totals: Array, mass: float) -> float:
     except (ArithmeticError, ValueError):
         return np.nan
 
-# %% ../../nbs/109_criterion_checks.ipynb #ce243bc6
+# %% ../../nbs/109_criterion_checks.ipynb #180806b2
 def _try_out(criterion: Criterion, y: Array, weight: Array) -> None:
     if criterion.sorted_rows:
         y, weight = (array[np.argsort(y[:, 0], kind="stable")] for array in (y, weight))
@@ -84,7 +84,7 @@ def _try_out(criterion: Criterion, y: Array, weight: Array) -> None:
     if np.isnan(scores[-1]) or np.isnan(scores[:-1]).all():
         raise ValueError(f"{type(criterion).__name__}.score_prefixes leaves its scores unset or NaN.")
 
-# %% ../../nbs/109_criterion_checks.ipynb #95e8fc77
+# %% ../../nbs/109_criterion_checks.ipynb #4214fc56
 def _find_bad_index(criterion: Criterion, y: Array, weight: Array) -> str:
     "Where and how a small node raises IndexError in plain Python, if it does."
     for n in (min(len(y), 50), 2):
@@ -100,7 +100,7 @@ def _find_bad_index(criterion: Criterion, y: Array, weight: Array) -> str:
             return f" In `{frame.name}`, {error}:\n    {frame.line}"
     return ""
 
-# %% ../../nbs/109_criterion_checks.ipynb #d2b0a33d
+# %% ../../nbs/109_criterion_checks.ipynb #2a5ed29e
 @contextlib.contextmanager
 def supervised(criterion: Criterion, responses: Array, weight: Array) -> Iterator[None]:
     "Try out a user's `criterion` on the rows of positive `weight`, and explain an IndexError while it grows trees."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['QuantileBands', 'MaximumMeanDiscrepancy']
 
-# %% ../../nbs/104_distribution_criteria.ipynb #ec33c086
+# %% ../../nbs/104_distribution_criteria.ipynb #f77cd3aa
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..criteria import SquaredError
 from ..jit import Array
 from ..parameters import check_integer, check_number
 
-# %% ../../nbs/104_distribution_criteria.ipynb #cbe27bb8
+# %% ../../nbs/104_distribution_criteria.ipynb #cee190a2
 class QuantileBands(SquaredError):
     "Gini impurity of the bands between each node's own quantiles at these `levels`."
 
@@ -51,7 +51,7 @@ class QuantileBands(SquaredError):
             below += weight[i]
         return band + 1
 
-# %% ../../nbs/104_distribution_criteria.ipynb #32ab6afc
+# %% ../../nbs/104_distribution_criteria.ipynb #f9984c05
 class MaximumMeanDiscrepancy(SquaredError):
     "Squared error on `n_frequencies` pairs of Fourier features. `bandwidth` multiplies the median distance."
 

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['EffectDifference']
 
-# %% ../../nbs/106_effect_criterion.ipynb #03c34630
+# %% ../../nbs/106_effect_criterion.ipynb #438d6c18
 import numpy as np
 
 from ..criteria import SquaredError
 from ..jit import Array
 
-# %% ../../nbs/106_effect_criterion.ipynb #1391f0b6
+# %% ../../nbs/106_effect_criterion.ipynb #adbaaa9f
 class EffectDifference(SquaredError):
     "Separates the slopes of the first response on the second, which is the treatment."
 

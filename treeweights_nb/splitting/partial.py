@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['quadratic_basis', 'PartialLinear', 'PartialQuadratic']
 
-# %% ../../nbs/105_partial_polynomials.ipynb #01de26a5
+# %% ../../nbs/105_partial_polynomials.ipynb #0aec6732
 import numpy as np
 
 from ..criteria import Criterion
 from ..jit import Array, helper, inline
 
-# %% ../../nbs/105_partial_polynomials.ipynb #da6652ec
+# %% ../../nbs/105_partial_polynomials.ipynb #a4cb0430
 @helper
 def quadratic_basis(x: Array, weight: Array, a: Array, b: Array) -> tuple[float, float, float, float]:
     "Fill `a` and `b`, and return the mean of `x`, 1 / s, gamma and 1 / kappa."
@@ -38,7 +38,7 @@ def quadratic_basis(x: Array, weight: Array, a: Array, b: Array) -> tuple[float,
         b[i] *= flatten
     return middle + mean / unit if unit else 0.0, unit * scale, skew, flatten
 
-# %% ../../nbs/105_partial_polynomials.ipynb #af420b84
+# %% ../../nbs/105_partial_polynomials.ipynb #70350a88
 @helper
 def _weighted_residuals(y: Array, weight: Array, a: Array, b: Array, out: Array) -> bool:
     "Set `out` to `weight` times what 1, `a` and `b` leave of `y`. False if that is only rounding."
@@ -54,7 +54,7 @@ def _weighted_residuals(y: Array, weight: Array, a: Array, b: Array, out: Array)
         before, after = before + weight[i] * (y[i] - y[0]) ** 2, after + out[i] * rest
     return after > 1e-22 * before
 
-# %% ../../nbs/105_partial_polynomials.ipynb #945c6496
+# %% ../../nbs/105_partial_polynomials.ipynb #136bc7a7
 @inline
 def _describe(y: Array, weight: Array, amounts: Array, degree: int) -> int:
     "The last column of `y` is x."
@@ -82,7 +82,7 @@ def _describe(y: Array, weight: Array, amounts: Array, degree: int) -> int:
 
 _RIDGE = 1e-11
 
-# %% ../../nbs/105_partial_polynomials.ipynb #7e7de260
+# %% ../../nbs/105_partial_polynomials.ipynb #d529b033
 class PartialLinear(Criterion):
     "The reduction in squared error when each side fits its own line in the first column."
 
@@ -106,7 +106,7 @@ class PartialLinear(Criterion):
             explained += total[k] * (total[k] * share) + ra * ra * over_aa
         return explained
 
-# %% ../../nbs/105_partial_polynomials.ipynb #7d3e9051
+# %% ../../nbs/105_partial_polynomials.ipynb #66c6f8e0
 class PartialQuadratic(PartialLinear):
     "The reduction in squared error when each side fits its own parabola in the first column."
 

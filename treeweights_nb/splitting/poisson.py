@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['Poisson']
 
-# %% ../../nbs/103_poisson.ipynb #bbd26e3e
+# %% ../../nbs/103_poisson.ipynb #a4bd9c0f
 import numpy as np
 
 from ..criteria import Criterion, log2
 from ..jit import Array
 
-# %% ../../nbs/103_poisson.ipynb #87b24f47
+# %% ../../nbs/103_poisson.ipynb #84b4cbc0
 class Poisson(Criterion):
     "The reduction in half the Poisson deviance, added over outputs. Responses are counts or rates."
 
