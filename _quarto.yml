@@ -26,6 +26,7 @@ website:
   title: treeweights_nb
   favicon: favicon.svg
   page-navigation: true
+  bread-crumbs: false
   search: true
   sidebar:
     style: docked

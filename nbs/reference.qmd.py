@@ -1,5 +1,6 @@
 """---
 title: Reference
+from: markdown-smart
 description: Every public name. `help()` shows the same text.
 ---"""
 

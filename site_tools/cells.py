@@ -1,4 +1,4 @@
-"""An nbdev processor that keeps exported source on the page."""
+"""nbdev processors for the site."""
 
 import ast
 
@@ -21,3 +21,11 @@ def show_source(cell):
         cell.source = (
             f'#| code-fold: {"true" if folded else "show"}\n#| code-summary: "{summary}"\n{cell.source}'
         )
+
+
+def plain_tables(cell):
+    """Pass HTML outputs on as Markdown. Quarto would otherwise load scripts for them from another host."""
+    for output in cell.get("outputs", []):
+        if "text/html" in output.get("data", {}):
+            html = "".join(output["data"].pop("text/html"))
+            output["data"]["text/markdown"] = f"```{{=html}}\n{html}\n```\n".splitlines(keepends=True)
