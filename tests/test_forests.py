@@ -221,6 +221,9 @@ def test_bad_calls_are_named(make):
         model.predict(X[:, :3])
     with pytest.raises(ValueError, match="top_k"):
         model.predict_weights(top_k=0)
+    for flag in ("sparse", "scale", "oob"):
+        with pytest.raises(ValueError, match=flag):
+            model.predict_weights(**{flag: "no"})
     with pytest.raises(ValueError, match="training rows"):
         model.predict_weights(X, oob=True)
     assert not hasattr(model, "predict_proba")

@@ -1740,6 +1740,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'treeweights_nb.threads': { 'treeweights_nb.threads._pool': ('threads.html#_pool', 'treeweights_nb/threads.py'),
                                         'treeweights_nb.threads.count_threads': ('threads.html#count_threads', 'treeweights_nb/threads.py'),
                                         'treeweights_nb.threads.in_parallel': ('threads.html#in_parallel', 'treeweights_nb/threads.py'),
+                                        'treeweights_nb.threads.interruptibly': ('threads.html#interruptibly', 'treeweights_nb/threads.py'),
                                         'treeweights_nb.threads.join': ('threads.html#join', 'treeweights_nb/threads.py'),
                                         'treeweights_nb.threads.progress_bar': ('threads.html#progress_bar', 'treeweights_nb/threads.py'),
                                         'treeweights_nb.threads.slices': ('threads.html#slices', 'treeweights_nb/threads.py'),

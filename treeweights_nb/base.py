@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Training', 'read_training', 'Fit', 'Estimator', 'TreeModel']
 
-# %% ../nbs/403_base.ipynb #aaeb8d1c
+# %% ../nbs/403_base.ipynb #88dc963c
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ from .parameters import check_option, check_threads
 from .similarity import out_of_bag_similarity, similarity_matrix
 from .weights import effective_sizes
 
-# %% ../nbs/403_base.ipynb #0bb0fb31
+# %% ../nbs/403_base.ipynb #8262a4b4
 @dataclass(frozen=True)
 class Training:
     "The rows given to `fit`, checked and encoded."
@@ -62,7 +62,7 @@ class Training:
         "`predictions`, less their last axis of outputs if `y` came without one."
         return predictions[..., 0] if self.flat_y else predictions
 
-# %% ../nbs/403_base.ipynb #6ea20399
+# %% ../nbs/403_base.ipynb #423fb08b
 def read_training(
     X: Any,
     y: Any,
@@ -94,7 +94,7 @@ def read_training(
         schema, matrix, columns, weight, classes, response.ndim == 1 and not classify, row_labels(X)
     )
 
-# %% ../nbs/403_base.ipynb #1a09e50c
+# %% ../nbs/403_base.ipynb #060b31f6
 @dataclass(frozen=True)
 class Fit:
     "What every fitted model holds. Each kind of model adds its own fields."
@@ -127,7 +127,7 @@ class Fit:
         ]
         return sums[0] if len(sums) == 1 else np.concatenate(sums)
 
-# %% ../nbs/403_base.ipynb #b8f1edc4
+# %% ../nbs/403_base.ipynb #5398bd98
 class Estimator(BaseEstimator):
     "Parameters, tags, fitted attributes and `score`."
 
@@ -240,7 +240,7 @@ class Estimator(BaseEstimator):
             tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
         return tags
 
-# %% ../nbs/403_base.ipynb #f8590415
+# %% ../nbs/403_base.ipynb #a21d1f7a
 class TreeModel(NeighborsMixin, Estimator):
     "The methods of every tree, forest and boosted model."
 
@@ -369,7 +369,8 @@ class TreeModel(NeighborsMixin, Estimator):
         return self._similarity(X0, X1).operator()
 
     def _weights(self, X: Any, scale: bool = True, oob: bool = False) -> LazyMatrix:
-        if oob:
+        scale = check_option("scale", scale, (False, True))
+        if check_option("oob", oob, (False, True)):
             _require_training_rows(X)
             return self.fit_.oob_weights(scale, self._threads)
         return self.fit_.weights(self._encode_or_training(X), scale, self._threads)
@@ -379,7 +380,7 @@ class TreeModel(NeighborsMixin, Estimator):
         second, roots = first if X1 is None else self._encode(X1), fit.trees.roots
         if dense:
             check_dense(len(first), len(second))
-        if oob:
+        if check_option("oob", oob, (False, True)):
             _require_training_rows(X0, X1)
             return out_of_bag_similarity(roots, fit.oob_leaves(slice(0, len(first)), n_threads), n_threads)
         leaves = find_leaves(fit.trees, second, n_threads)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_NON_ZEROS', 'require_memory', 'check_dense', 'keep_largest', 'LazyMatrix']
 
-# %% ../nbs/306_matrices.ipynb #ae515cc1
+# %% ../nbs/306_matrices.ipynb #7754d4bd
 from collections.abc import Callable
 from typing import Any
 
@@ -14,12 +14,12 @@ from scipy.sparse import csr_array
 from scipy.sparse.linalg import LinearOperator
 
 from .jit import Array, as_floats, kernel, unsigned
-from .parameters import check_integer
+from .parameters import check_integer, check_option
 from .threads import join
 
 MAX_NON_ZEROS = 2**31 - 1
 
-# %% ../nbs/306_matrices.ipynb #f5591cfa
+# %% ../nbs/306_matrices.ipynb #7d16417e
 def require_memory(n_bytes: float, what: str, remedy: str) -> None:
     "Raise MemoryError unless `n_bytes` are available."
     if n_bytes < 2**27:
@@ -32,7 +32,7 @@ def require_memory(n_bytes: float, what: str, remedy: str) -> None:
             f"{what} needs {n_bytes / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB are available. {remedy}"
         )
 
-# %% ../nbs/306_matrices.ipynb #5e63fbac
+# %% ../nbs/306_matrices.ipynb #0e3c56de
 def check_dense(*shape: int) -> None:
     "Raise MemoryError unless a dense result of this shape fits in memory."
     remedy = (
@@ -40,7 +40,7 @@ def check_dense(*shape: int) -> None:
     )
     require_memory(8 * np.prod(shape, dtype=float), f"A dense result of shape {shape}", remedy)
 
-# %% ../nbs/306_matrices.ipynb #7f3d15c3
+# %% ../nbs/306_matrices.ipynb #69281a26
 @kernel
 def _mark_largest(indptr: Array, data: Array, heap: Array, keep: Array) -> None:
     k = len(heap)
@@ -70,7 +70,7 @@ def _mark_largest(indptr: Array, data: Array, heap: Array, keep: Array) -> None:
             n_tied -= abs(row[t]) == heap[0]
             marks[t] = (abs(row[t]) > heap[0]) | ((abs(row[t]) == heap[0]) & (n_tied >= 0))
 
-# %% ../nbs/306_matrices.ipynb #a0108faf
+# %% ../nbs/306_matrices.ipynb #1daf40d4
 def keep_largest(block: csr_array, k: int) -> csr_array:
     "The `k` entries of largest magnitude in each row."
     k, keep = min(k, block.shape[1]), np.ones(len(block.data), bool)
@@ -79,7 +79,7 @@ def keep_largest(block: csr_array, k: int) -> csr_array:
     kept = np.flatnonzero(keep)
     return csr_array((block.data[kept], block.indices[kept], indptr), shape=block.shape)
 
-# %% ../nbs/306_matrices.ipynb #0be5c6e9
+# %% ../nbs/306_matrices.ipynb #3a1eaae7
 class LazyMatrix:
     "A matrix with a row for each query, computed on request."
 
@@ -105,7 +105,7 @@ class LazyMatrix:
         "The matrix, dense or sparse, with all its entries or the `top_k` largest of each row."
         if top_k is not None:
             top_k = check_integer("top_k", top_k, 1)
-        if sparse:
+        if check_option("sparse", sparse, (False, True)):
             return self._sparse(top_k)
         check_dense(*self.shape)
         out = np.zeros(self.shape)
@@ -136,7 +136,7 @@ class LazyMatrix:
         counts = [c for rows in probes for c in self.map_blocks(lambda block, _: np.diff(block.indptr), rows)]
         _check_non_zeros(m * np.minimum(np.concatenate(counts), most_in_row).mean(), copies=2)
 
-# %% ../nbs/306_matrices.ipynb #34b40ec5
+# %% ../nbs/306_matrices.ipynb #28d34b53
 def _check_non_zeros(count: float, copies: int) -> None:
     what = f"A sparse result with about {count:,.0f} non-zeros"
     remedy = (

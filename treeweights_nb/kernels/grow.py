@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Limits', 'partition', 'Grower']
 
-# %% ../../nbs/207_grow.ipynb #ab8db1dc
+# %% ../../nbs/207_grow.ipynb #8c7f916f
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,9 +30,9 @@ from .lanes import LANES
 from .layout import IS_SET, NODE, SET_SLACK, Trees, unfilled_tree
 from .search import TIE, Search, enter_node, new_search
 from .split import is_unbeatable, search_lanes
-from ..threads import stop_if_cancelled
+from ..threads import interruptibly, stop_if_cancelled
 
-# %% ../../nbs/207_grow.ipynb #e896e9f8
+# %% ../../nbs/207_grow.ipynb #5e3dbb55
 class Limits(NamedTuple):
     "When a node stays a leaf, and how many columns it may try."
 
@@ -42,7 +43,7 @@ class Limits(NamedTuple):
     max_leaves: int = 0  # 0 for no limit
     min_decrease: float = 0.0  # of the gain, for each unit of the root's weight
 
-# %% ../../nbs/207_grow.ipynb #ddddf3da
+# %% ../../nbs/207_grow.ipynb #465f6a13
 _SPAN = np.dtype(
     [(name, np.int32) for name in ("begin", "middle", "end", "depth", "n_constant", "below", "above")]
 )
@@ -65,7 +66,7 @@ class _Growth(NamedTuple):
     stream: Array
     leaf_of: Array
 
-# %% ../../nbs/207_grow.ipynb #5c0da932
+# %% ../../nbs/207_grow.ipynb #ba510dc8
 @inline
 def _search_columns(s: Any, g: Any, rows: Array, span: Any) -> None:
     "Search the node's draw of columns, a set of lanes at a time."
@@ -98,7 +99,7 @@ def _search_columns(s: Any, g: Any, rows: Array, span: Any) -> None:
         if budget > 0 and drawn < len(columns) and is_unbeatable(s):
             return
 
-# %% ../../nbs/207_grow.ipynb #1818b3a1
+# %% ../../nbs/207_grow.ipynb #f2762705
 @inline
 def partition(rows: Array, keys: Array, cut: int, spare: Array) -> int:
     "Move the rows with `keys <= cut` to the front, keeping the order on both sides; return their number."
@@ -111,7 +112,7 @@ def partition(rows: Array, keys: Array, cut: int, spare: Array) -> int:
         rows[unsigned(n_left + i)] = spare[i]
     return n_left
 
-# %% ../../nbs/207_grow.ipynb #36835626
+# %% ../../nbs/207_grow.ipynb #cebd8261
 @inline
 def _find_split(s: Any, g: Any, node: int) -> bool:
     "Search a node. If it should split, write its question and gain, and partition its rows."
@@ -130,7 +131,7 @@ def _find_split(s: Any, g: Any, node: int) -> bool:
     g.gain[node], span.middle = gain, span.begin + partition(rows, s.best_keys, s.best_key, s.keys)
     return span.begin < span.middle < span.end
 
-# %% ../../nbs/207_grow.ipynb #d53897ad
+# %% ../../nbs/207_grow.ipynb #5ec062fc
 @inline
 def _add_node(g: Any, begin: int, end: int, depth: int, n_constant: int) -> None:
     "Append a node, and queue it for a search if the limits allow."
@@ -144,7 +145,7 @@ def _add_node(g: Any, begin: int, end: int, depth: int, n_constant: int) -> None
     )
     progress.n_nodes += 1
 
-# %% ../../nbs/207_grow.ipynb #06d77b2f
+# %% ../../nbs/207_grow.ipynb #e39d2063
 @inline
 def _push_ready(g: Any, node: int) -> None:
     ready, at = g.ready, g.progress[0].n_ready
@@ -167,7 +168,7 @@ def _pop_ready(g: Any) -> int:
     ready[at] = last
     return best
 
-# %% ../../nbs/207_grow.ipynb #18b9fcd3
+# %% ../../nbs/207_grow.ipynb #e47adf62
 @inline
 def _finish(g: Any, X: Array) -> None:
     "Close the leaves and write the thresholds."
@@ -180,7 +181,7 @@ def _finish(g: Any, X: Array) -> None:
         elif not nodes[node].question & IS_SET:
             write_threshold(X, g.spans[node].below, g.spans[node].above, nodes[node])
 
-# %% ../../nbs/207_grow.ipynb #b873e61a
+# %% ../../nbs/207_grow.ipynb #5903aa8e
 @kernel
 def _grow_a_while(search: Search, growth: _Growth) -> bool:
     "Grow until the tree is done (True), or it is time to pause, or `sets` may be too short."
@@ -211,7 +212,7 @@ def _grow_a_while(search: Search, growth: _Growth) -> bool:
 
 _WORK_BETWEEN_PAUSES = 2**23
 
-# %% ../../nbs/207_grow.ipynb #ee7be798
+# %% ../../nbs/207_grow.ipynb #d5fd17b3
 @kernel
 def _weigh_rows(rows: Array, repeats: Array, weight: Array, out: Array) -> float:
     mass = 0.0
@@ -220,7 +221,7 @@ def _weigh_rows(rows: Array, repeats: Array, weight: Array, out: Array) -> float
         mass += out[unsigned(rows[i])]
     return mass
 
-# %% ../../nbs/207_grow.ipynb #bab97282
+# %% ../../nbs/207_grow.ipynb #3094b3da
 class Grower:
     "Grows trees of up to `capacity` distinct rows, one after another, in one workspace."
 
@@ -257,7 +258,9 @@ class Grower:
             columns.astype(np.int64),
             self.nodes, self.gain, self.spans, self.sets, self.unsearched, self.ready, progress, stream, self.leaf_of,
         )  # fmt: skip
-        while not _grow_a_while(self.search, growth):
+        # Growth pauses only between nodes, and a large root alone can take seconds.
+        run = interruptibly if len(rows) * self.limits.max_features > _WORK_BETWEEN_PAUSES else operator.call
+        while not run(_grow_a_while, self.search, growth):
             stop_if_cancelled()
             needed = progress["n_words"][0] + len(self.search.level_place) + SET_SLACK
             if needed > len(self.sets):
