@@ -75,18 +75,21 @@ def headlines():
     return _table(["work", "against", "mean", "worst"], rows)
 
 
-def _verdict(work):
-    if work not in AIMS:
-        return ""
-    mean, floor = AIMS[work]
-    met = geometric_mean(_ratios(work)) >= mean and min(_ratios(work)) >= (floor or 0)
-    return f"{mean}×" + (f", {floor}×" if floor else "") + (": met" if met else ": **missed**")
+def _beside_aim(ratio, aim):
+    return _times(ratio) + ("" if aim is None else f" (aim {aim}×)" if ratio >= aim else f" **(aim {aim}×)**")
 
 
 def summary():
-    works = [work for work in RACES if _ratios(work)]
-    rows = ((work, _peers(work), *_mean_and_worst(work), _verdict(work)) for work in works)
-    return _table(["work", "against", "mean", "worst", "aim"], rows)
+    rows = (
+        (
+            work,
+            _peers(work),
+            *map(_beside_aim, (geometric_mean(ratios), min(ratios)), AIMS.get(work, (None, None))),
+        )
+        for work in RACES
+        if (ratios := _ratios(work))
+    )
+    return _table(["work", "against", "geometric mean", "worst"], rows)
 
 
 def first_calls():

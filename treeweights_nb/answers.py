@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['keyed', 'index_of', 'query_index', 'labels_at', 'responses_at', 'as_table']
 
-# %% ../nbs/712_answers.ipynb #5b86ef89
+# %% ../nbs/712_answers.ipynb #1399a894
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +15,7 @@ from .inputs.frames import pandas_index
 from .inputs.tables import build_frame
 from .jit import Array
 
-# %% ../nbs/712_answers.ipynb #29468936
+# %% ../nbs/712_answers.ipynb #7b6ef6dc
 def keyed(values: Array, index: Any, names: str | Sequence[str]) -> Any:
     "`values` as a pandas series with one name, or a frame with several. Without an `index` they stay an array."
     if index is None:
@@ -28,7 +28,7 @@ def keyed(values: Array, index: Any, names: str | Sequence[str]) -> Any:
         pd.Series(values, index, name=names) if values.ndim == 1 else pd.DataFrame(values, index, list(names))
     )
 
-# %% ../nbs/712_answers.ipynb #94939365
+# %% ../nbs/712_answers.ipynb #e7eba868
 def index_of(training: Any, X: Any = None) -> Any:
     "The pandas index of `X`, or of the training rows if `X` is None. None if they did not come from pandas."
     if X is not None:
@@ -37,7 +37,7 @@ def index_of(training: Any, X: Any = None) -> Any:
         return range(len(training.X))
     return training.index
 
-# %% ../nbs/712_answers.ipynb #e7ec06c3
+# %% ../nbs/712_answers.ipynb #57d00422
 def query_index(training: Any, X: Any, n_rows: int) -> Any:
     "`index_of`, for an `X` that was read as `n_rows` rows."
     index = index_of(training, X)
@@ -46,12 +46,12 @@ def query_index(training: Any, X: Any, n_rows: int) -> Any:
             return np.fromiter([0 if X.name is None else X.name], object)
     return index
 
-# %% ../nbs/712_answers.ipynb #50b9dc71
+# %% ../nbs/712_answers.ipynb #4828384d
 def labels_at(index: Any, positions: Array) -> Array:
     "The labels at these `positions`, or the positions themselves if there are no labels."
     return positions.astype(np.int64) if index is None else np.asarray(index)[positions]
 
-# %% ../nbs/712_answers.ipynb #72faac21
+# %% ../nbs/712_answers.ipynb #05f3d67c
 def responses_at(training: Any, rows: Array) -> dict[str, Array]:
     "The responses of some training rows, as columns of a table."
     y = training.y[rows]
@@ -59,7 +59,7 @@ def responses_at(training: Any, rows: Array) -> dict[str, Array]:
         return {"y": training.classes[y[:, 0].astype(np.intp)]}
     return {"y": y[:, 0]} if y.shape[1] == 1 else {f"y{j}": column for j, column in enumerate(y.T)}
 
-# %% ../nbs/712_answers.ipynb #1cad97dc
+# %% ../nbs/712_answers.ipynb #738f52d1
 def as_table(columns: dict[str, Array], library: str | None) -> Any:
     "A frame of this `library`, or a structured array if it is None."
     if library is not None:

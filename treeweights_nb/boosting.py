@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['StageFit', 'GradientBoosting']
 
-# %% ../nbs/602_boosting.ipynb #d33d5a8c
+# %% ../nbs/602_boosting.ipynb #9220cbc2
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self
@@ -21,7 +21,7 @@ from .decision_tree import DecisionTree
 from .jit import Array
 from .parameters import store_parameters
 
-# %% ../nbs/602_boosting.ipynb #0d6174f5
+# %% ../nbs/602_boosting.ipynb #373ffbff
 @dataclass(frozen=True)
 class StageFit(AveragedFit):
     "One boosted tree, seen as a regression tree. Its values are steps, and not means of the responses."
@@ -33,7 +33,7 @@ class StageFit(AveragedFit):
 
     weights = influence = _each_output = _refuse  # type: ignore[assignment]
 
-# %% ../nbs/602_boosting.ipynb #e373f56c
+# %% ../nbs/602_boosting.ipynb #ad51e9ff
 class GradientBoosting(TreeModel):
     """A sum of small trees, each fitted to what the earlier ones got wrong.
 

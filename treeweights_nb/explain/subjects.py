@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fit_of_model', 'fit_of_forest', 'adds_up_leaves', 'require_means']
 
-# %% ../../nbs/713_subjects.ipynb #f000576a
+# %% ../../nbs/713_subjects.ipynb #1c58e757
 from typing import Any
 
 from ..base import TreeModel
@@ -13,7 +13,7 @@ from ..boosted_fit import BoostedFit
 from ..forest_fit import ForestFit
 from ..random_forest import RandomForest
 
-# %% ../../nbs/713_subjects.ipynb #7e198ace
+# %% ../../nbs/713_subjects.ipynb #ab769899
 def fit_of_model(model: Any, call: str) -> Any:
     "The fitted state of `model`, which `call` needs to be one of this library's."
     if not isinstance(model, TreeModel):
@@ -24,7 +24,7 @@ def fit_of_model(model: Any, call: str) -> Any:
 def _name_of(thing: Any) -> str:
     return f"{type(thing).__name__} from {type(thing).__module__.partition('.')[0]}"
 
-# %% ../../nbs/713_subjects.ipynb #1c7017e2
+# %% ../../nbs/713_subjects.ipynb #11d82bde
 def fit_of_forest(forest: Any, call: str) -> ForestFit:
     "The fitted state of `forest`, which `call` needs to be a `RandomForest`."
     if not isinstance(forest, RandomForest):
@@ -33,12 +33,12 @@ def fit_of_forest(forest: Any, call: str) -> ForestFit:
         )
     return forest.fit_
 
-# %% ../../nbs/713_subjects.ipynb #d0d6a362
+# %% ../../nbs/713_subjects.ipynb #007aa95c
 def adds_up_leaves(fit: Any) -> bool:
     "Whether the raw prediction is a sum of the values stored in the leaves."
     return isinstance(fit, BoostedFit) or fit.estimate == "mean"
 
-# %% ../../nbs/713_subjects.ipynb #900bdd82
+# %% ../../nbs/713_subjects.ipynb #d36256f3
 def require_means(fit: Any, call: str, remedy: str) -> None:
     "Raise unless `adds_up_leaves`."
     if not adds_up_leaves(fit):
