@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['UndefinedRows', 'ForestFit']
 
-# %% ../nbs/408_forest_fit.ipynb #3c834f1c
+# %% ../nbs/408_forest_fit.ipynb #5fc2ac51
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -26,7 +26,7 @@ from .matrices import LazyMatrix
 from .sampling import GROUP_SIZE, HONEST
 from .weights import LeafMatrix, out_of_bag_leaves, out_of_bag_matrix
 
-# %% ../nbs/408_forest_fit.ipynb #eb3b62ee
+# %% ../nbs/408_forest_fit.ipynb #1c4ce95a
 @dataclass(frozen=True)
 class UndefinedRows(LazyMatrix):
     "A square matrix whose empty rows, those of the mask `undefined`, read as NaN."
@@ -53,7 +53,7 @@ class UndefinedRows(LazyMatrix):
         forward, backward = self.matrix.products()
         return (lambda v: np.where(self.undefined[:, None], np.nan, forward(v))), backward
 
-# %% ../nbs/408_forest_fit.ipynb #094a42ba
+# %% ../nbs/408_forest_fit.ipynb #d442539c
 @dataclass(frozen=True)
 class ForestFit(AveragedFit):
     "The fitted state of a forest."
@@ -78,12 +78,11 @@ class ForestFit(AveragedFit):
 
     def never_out(self) -> Array:
         "The mask of the rows that are in every tree's sample."
-        if self.sampling is None:
-            raise ValueError("With sampling=None no row is out of bag.")
+        self._require_sampling()
         return np.unpackbits(np.bitwise_and.reduce(self.in_sample), count=len(self.row_weight)).view(bool)
 
     def oob_leaves(self, rows: slice, n_threads: int) -> Array:
-        self.never_out()
+        self._require_sampling()
         return out_of_bag_leaves(self.trees, self.training.X, self.in_sample, rows, n_threads)
 
     def oob_matrix(self, scale: bool, n_threads: int) -> LeafMatrix:
@@ -178,6 +177,10 @@ class ForestFit(AveragedFit):
         return [
             (mean, np.broadcast_to(unit, means.shape)) for mean, unit in zip(means.T, np.eye(means.shape[1]))
         ]
+
+    def _require_sampling(self) -> None:
+        if self.sampling is None:
+            raise ValueError("With sampling=None no row is out of bag.")
 
     def _check_little_bags(self) -> None:
         if self.sampling not in HONEST:

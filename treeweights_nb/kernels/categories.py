@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['discount_for_levels', 'with_categories']
 
-# %% ../../nbs/206_categories.ipynb #d822dd7d
+# %% ../../nbs/206_categories.ipynb #d2775fd4
 from typing import Any
 
 import numpy as np
 
 from ..jit import Array, address_of, inline, kernel, shared_type, unsigned
+from .columns import rank_of
 from .encode import MISSING
 from treeweights_nb.kernels.lanes import (
     LANES,
@@ -28,7 +29,7 @@ from .layout import FLAG_BITS, IS_SET, MISSING_RIGHT, NODE, write_set
 from .search import Search
 from .sort import key_of, pack, payload_of, sort_by_key
 
-# %% ../../nbs/206_categories.ipynb #ba68ef9d
+# %% ../../nbs/206_categories.ipynb #3fb256df
 @inline
 def discount_for_levels(between: float, own: float, n_levels: int) -> float:
     "The share of a categorical gain that counts, given B and D."
@@ -39,7 +40,7 @@ def discount_for_levels(between: float, own: float, n_levels: int) -> float:
 
 _FREE_LEVELS = 3
 
-# %% ../../nbs/206_categories.ipynb #6cbd18e6
+# %% ../../nbs/206_categories.ipynb #d7b26c6d
 @inline
 def _sum_levels(s: Any, lane: int) -> int:
     "Total the lane's centred amounts by level, list the levels in `s.items`, and return their number."
@@ -52,7 +53,7 @@ def _sum_levels(s: Any, lane: int) -> int:
         add_to(sums, 4 * level, (weight[i], amount, amount * amount, 0.0))
     return n_levels
 
-# %% ../../nbs/206_categories.ipynb #1207af62
+# %% ../../nbs/206_categories.ipynb #073c52cd
 @inline
 def _order_by_pairs(s: Any) -> None:
     keys, weight, k, scratch = s.keys, s.node_weight, s.n_rows, s.along
@@ -97,7 +98,7 @@ def _order_by_pairs(s: Any) -> None:
 
 _FEW_ROWS = 32
 
-# %% ../../nbs/206_categories.ipynb #9b625e22
+# %% ../../nbs/206_categories.ipynb #e832f38d
 @kernel
 def _order_levels(s: Any) -> int:
     "In each categorical lane, replace levels by keys in the order of their means, and set the discount."
@@ -127,14 +128,13 @@ def _order_levels(s: Any) -> int:
             keys[unsigned(i * LANES + lane)] = place[unsigned(keys[unsigned(i * LANES + lane)])]
     return 0
 
-# %% ../../nbs/206_categories.ipynb #a992a5b2
+# %% ../../nbs/206_categories.ipynb #0407c6a6
 @kernel
 def _write_levels(s: Any, rows: Array, nodes: Array, sets: Array, at: int) -> int:
     "Write the best split, which is on a categorical column, into `nodes[0]` and `sets[at:]`; return the set's end."
-    ranks, step, offset = s.data.ranks, s.data.row_step, s.best_column * s.data.column_step
     items, seen, n_levels, n_codes = s.items, s.level_sums, 0, 0
     for i in range(len(rows)):
-        level = ranks[unsigned(rows[i] * step + offset)]
+        level = rank_of(s, rows[i], s.best_column)
         items[unsigned(n_levels)] = pack(level, s.best_keys[i] > s.best_key)
         n_levels += seen[unsigned(level), 0] == 0
         seen[unsigned(level), 0] = 1
@@ -149,7 +149,7 @@ def _write_levels(s: Any, rows: Array, nodes: Array, sets: Array, at: int) -> in
     nodes[0].question = s.best_column << FLAG_BITS | IS_SET | MISSING_RIGHT * missing_right
     return write_set(sets, at, items, n_codes)
 
-# %% ../../nbs/206_categories.ipynb #9f73db88
+# %% ../../nbs/206_categories.ipynb #502d7ad5
 def with_categories(search: Search) -> Search:
     "The workspace, ready for the categorical columns of its data."
     if not search.data.n_levels.any():
