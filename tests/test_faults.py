@@ -39,7 +39,8 @@ each_kind = pytest.mark.parametrize("name", zoo.ONE_OF_EACH)
 
 def interrupt(call):
     """Press Ctrl-C once `call` has used some processor time, and require that it is what ends the call."""
-    previous = signal.signal(signal.SIGVTALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+    # SIGINT itself is ignored in a background job, so the timer calls the handler that Ctrl-C would.
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
     try:
         with pytest.raises(KeyboardInterrupt):

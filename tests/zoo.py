@@ -66,64 +66,77 @@ def table(n=120, seed=0):
     return X, size + np.sin(town) + (rooms - 3) / 3 + rng.normal(size=n) / 5
 
 
-def answers(model, X):
-    """Everything that `model` says about the rows `X` and its training rows."""
-    n = len(model.fit_.training.X)
-    questions = {
-        "predict": lambda: model.predict(X),
-        "probabilities": lambda: model.predict_proba(X),
-        "leaves": lambda: model.apply(X),
-        "weights": lambda: model.predict_weights(X),
-        "top weights": lambda: model.predict_weights(X, sparse=True, top_k=3).toarray(),
-        "product": lambda: model.weight_operator(X) @ np.arange(n),
-        "transposed product": lambda: model.weight_operator().T @ np.arange(n),
-        "sample size": lambda: model.effective_sample_size(X),
-        "similarity": lambda: model.similarity(X, X),
-        "influence": lambda: model.influence(X),
-        "neighbours": lambda: _columns(model.neighbors(X, 3)),
-        "importances": lambda: model.feature_importances_,
-        "out-of-bag weights": lambda: model.predict_weights(oob=True),
-        "out-of-bag similarity": lambda: model.similarity(oob=True),
-        "out-of-bag predictions": lambda: model.oob_prediction_,
-        "quantiles": lambda: model.predict(X, quantile=[0.1, 0.9]),
-        "derivatives": lambda: model.predict(X, order=[1, 2]),
-        "errors": lambda: np.array(model.predict(X, return_std=True)),
-        "intervals": lambda: model.predict_interval(X, 0.5),
-        "distribution": lambda: model.predict_cdf(X, [0, 1]),
-        "draws": lambda: model.sample(X, 2, random_state=0),
-        "planes": lambda: model.predict_local_linear(X),
-        "stages": lambda: np.array(list(model.staged_predict(X))),
-        "training loss": lambda: model.train_loss_,
-        "average effect": lambda: np.array(model.average_effect()),
-        "shapley values": lambda: shap_values(model, X)[0],
-    }
-    found = {}
+def _ramp(model):
+    return np.arange(len(model.fit_.training.X))
+
+
+QUESTIONS = {
+    "predict": lambda model, X: model.predict(X),
+    "probabilities": lambda model, X: model.predict_proba(X),
+    "leaves": lambda model, X: model.apply(X),
+    "weights": lambda model, X: model.predict_weights(X),
+    "top weights": lambda model, X: model.predict_weights(X, sparse=True, top_k=3).toarray(),
+    "product": lambda model, X: model.weight_operator(X) @ _ramp(model),
+    "transposed product": lambda model, X: model.weight_operator().T @ _ramp(model),
+    "sample size": lambda model, X: model.effective_sample_size(X),
+    "similarity": lambda model, X: model.similarity(X, X),
+    "influence": lambda model, X: model.influence(X),
+    "neighbours": lambda model, X: _columns(model.neighbors(X, 3)),
+    "importances": lambda model, X: model.feature_importances_,
+    "out-of-bag weights": lambda model, X: model.predict_weights(oob=True),
+    "out-of-bag similarity": lambda model, X: model.similarity(oob=True),
+    "out-of-bag predictions": lambda model, X: model.oob_prediction_,
+    "out-of-bag effects": lambda model, X: model.predict(),
+    "quantiles": lambda model, X: model.predict(X, quantile=[0.1, 0.9]),
+    "derivatives": lambda model, X: model.predict(X, order=[1, 2]),
+    "errors": lambda model, X: getattr(model, "predict_proba", model.predict)(X, return_std=True),
+    "intervals": lambda model, X: model.predict_interval(X, 0.5),
+    "distribution": lambda model, X: model.predict_cdf(X, [0, 1]),
+    "draws": lambda model, X: model.sample(X, 2, random_state=0),
+    "planes": lambda model, X: model.predict_local_linear(X),
+    "stages": lambda model, X: list(model.staged_predict(X)),
+    "training loss": lambda model, X: model.train_loss_,
+    "average effect": lambda model, X: model.average_effect(),
+    "shapley values": lambda model, X: shap_values(model, X)[0],
+}
+OF_PARTITIONS = {"predict", "leaves", "similarity", "neighbours", "importances"}
+OF_WEIGHTS = {"weights", "top weights", "product", "transposed product", "sample size"}
+OUT_OF_BAG = {"out-of-bag weights", "out-of-bag similarity"}
+
+
+def _asked_of_boosting(model):
+    loss = getattr(model.loss, "is_smooth", model.loss)  # a name, or whether a loss object is smooth
+    is_linear = not is_classifier(model) and loss in (None, "mse") and not model.monotonic_cst
+    names = {"stages", "training loss", "shapley values"} | (OF_WEIGHTS if is_linear else set())
+    return names | (set() if loss in ("absolute_error", "quantile", False) else {"influence"})
+
+
+def _asked_of_averages(model):
+    names, sampling = set(OF_WEIGHTS), getattr(model, "sampling", None)
+    if model.task in ("Regression", "Classification") and model.criterion != "absolute_error":
+        names |= {"influence", "shapley values"}
+    if not is_classifier(model):
+        names |= {"quantiles", "distribution", "draws", "planes"} | ({"intervals"} if sampling else set())
+    if model.task == "Gradient":
+        names |= {"derivatives"}
+    if sampling:
+        names |= OUT_OF_BAG | {"out-of-bag predictions"}
+    return names | ({"errors"} if sampling in ("honest_tree", "honest_forest") else set())
+
+
+def asked_of(model):
+    """The names of the questions that a model with these settings must answer."""
+    if isinstance(model, CausalForest):
+        own = OF_WEIGHTS | OUT_OF_BAG | {"influence", "errors", "out-of-bag effects", "average effect"}
+    else:
+        own = (_asked_of_boosting if isinstance(model, GradientBoosting) else _asked_of_averages)(model)
+    return OF_PARTITIONS | own | ({"probabilities"} if is_classifier(model) else set())
+
+
+def answers(model, X, names=None):
+    """The answers of `model` about the rows `X` and its training rows: to all that it must answer, or to `names`."""
     with warnings.catch_warnings(action="ignore"):  # so few trees leave some rows never out of bag
-        for name, question in questions.items():
-            try:
-                found[name] = np.asarray(question())
-            except (ValueError, AttributeError, TypeError) as error:
-                if not any(reason in str(error) for reason in _REFUSALS):
-                    raise
-    return found
-
-
-_REFUSALS = (
-    "has no attribute",
-    "unexpected keyword argument",
-    "Only forests",
-    "order needs",
-    "Standard errors",
-    "Classes have no",
-    "for models that predict a mean",
-    "not linear in y",
-    "no influence",
-    "no weights of its own",
-    "a sum of leaf values",
-    "out of bag",
-    "out-of-bag rows",
-    "at least one numeric column",
-)
+        return {name: np.asarray(QUESTIONS[name](model, X)) for name in sorted(names or asked_of(model))}
 
 
 def _columns(frame):
@@ -132,7 +145,7 @@ def _columns(frame):
 
 
 def assert_same_answers(ours, theirs, rtol=0):
-    assert ours.keys() == theirs.keys() >= {"predict", "leaves", "similarity", "neighbours"}
+    assert ours.keys() == theirs.keys() >= OF_PARTITIONS
     for name, answer in ours.items():
         if rtol and answer.dtype.kind == "f":
             assert_allclose(answer, theirs[name], rtol=rtol, atol=rtol, err_msg=name)

@@ -1,5 +1,6 @@
 """No table, setting or file makes a kernel index out of bounds. Here that would raise IndexError."""
 
+import contextlib
 import json
 import zipfile
 from functools import cache
@@ -66,6 +67,7 @@ LOSSES += [("Classification", None)] * 3
 FAIR_REFUSALS = (
     "is categorical|nothing to compare|positive somewhere|leaves no rows|have no order|single raw|diverged"
 )
+TOO_LITTLE_DATA = {"intervals": "out-of-bag rows", "planes": "one numeric column", "errors": "at least 4 trees"}
 
 
 def exercise(model, problem, n_classes):
@@ -81,7 +83,12 @@ def exercise(model, problem, n_classes):
         assert any(reason in str(error) for reason in FAIR_REFUSALS.split("|")), error
         return
     model._fit = from_state(to_state(model.fit_))
-    answers = zoo.answers(model, queries)
+    answers = {}
+    for name in zoo.asked_of(model):
+        try:
+            answers |= zoo.answers(model, queries, [name])
+        except ValueError as error:
+            assert name in TOO_LITTLE_DATA and TOO_LITTLE_DATA[name] in str(error), error
     if "weights" in answers:
         assert_allclose(answers["weights"].sum(axis=1), 1, rtol=1e-6)
         if getattr(model.fit_, "estimate", "mean") == "mean":
@@ -167,10 +174,9 @@ def load_or_refuse(header, arrays, folder):
         model = load(folder / "damaged.npz")
     except ValueError:
         return False
-    try:
-        zoo.answers(model, X[:10])
-    except ValueError:  # such as a column that is now of another kind
-        pass
+    for name in zoo.asked_of(model):
+        with contextlib.suppress(ValueError):  # such as a column that is now of another kind
+            zoo.answers(model, X[:10], [name])
     return True
 
 
