@@ -14,7 +14,7 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from benchmarks import workloads as data
 from benchmarks.harness import OURS, THREADS, race
 from treeweights_nb import GradientBoosting, RandomForest, load
-from treeweights_nb.inputs.tables import read_table
+from treeweights_nb.data.schema import read_table
 
 SKLEARN = "scikit-learn"
 

@@ -280,7 +280,7 @@ def test_the_team_size_never_changes_a_bit(task, d, monkeypatch):
         np.c_[X, np.random.default_rng(1).normal(size=(9000, d - 6))],
         y if task == "Regression" else np.digitize(y, [0, 1]),
     )
-    monkeypatch.setattr("treeweights_nb.boosting_run.count_threads", lambda _: 8)
+    monkeypatch.setattr("treeweights_nb.boost.training.count_threads", lambda _: 8)
     model, results = (
         GradientBoosting(task, n_estimators=4, subsample=0.8, max_features=0.7, random_state=0),
         [],

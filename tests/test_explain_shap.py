@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from treeweights_nb import CausalForest, DecisionTree, GradientBoosting, RandomForest
 from treeweights_nb.explain import shap_values
-from treeweights_nb.kernels.layout import goes_right
+from treeweights_nb.trees.layout import goes_right
 
 
 def table(seed, n=120):

@@ -26,10 +26,10 @@ from scipy.sparse import csr_array
 import treeweights_nb
 from treeweights_nb import DecisionTree, GradientBoosting, RandomForest, load
 from treeweights_nb.criteria import SquaredError
-from treeweights_nb.inputs.frames import MAX_COLUMNS, MAX_ROWS
+from treeweights_nb.data.frames import MAX_COLUMNS, MAX_ROWS
 from treeweights_nb.losses import SquaredLoss
 from treeweights_nb.plot import export_text
-from treeweights_nb.saved.state import to_state
+from treeweights_nb.storage.record import to_state
 
 X, y = zoo.table()
 rng = np.random.default_rng(0)

@@ -19,14 +19,14 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.class_weight import compute_sample_weight
 
-from treeweights_nb.inputs.tables import Schema, read_table, row_labels
-from treeweights_nb.inputs.targets import (
+from treeweights_nb.data.responses import (
     check_same_rows,
     class_weights,
     read_labels,
     read_response,
     read_weights,
 )
+from treeweights_nb.data.schema import Schema, read_table, row_labels
 
 pytestmark = pytest.mark.filterwarnings("error")
 NAN = np.nan

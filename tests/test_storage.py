@@ -26,11 +26,11 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.exceptions import NotFittedError
 
 from treeweights_nb import Criterion, DecisionTree, GradientBoosting, RandomForest, load
-from treeweights_nb.base import Fit
+from treeweights_nb.criteria.distribution import MaximumMeanDiscrepancy, QuantileBands
 from treeweights_nb.losses import HuberLoss
-from treeweights_nb.saved.state import FORMAT, KINDS, field_names, from_state, to_state
-from treeweights_nb.saved.validation import RULES
-from treeweights_nb.splitting.distribution import MaximumMeanDiscrepancy, QuantileBands
+from treeweights_nb.models.base import Fit
+from treeweights_nb.storage.record import FORMAT, KINDS, field_names, from_state, to_state
+from treeweights_nb.storage.validation import RULES
 
 X, y = zoo.table()
 X.index = X.index.map("home {}".format)

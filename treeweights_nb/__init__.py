@@ -6,14 +6,14 @@ __version__ = "0.1.0"
 # %% auto #0
 __all__ = ['DecisionTree', 'RandomForest', 'GradientBoosting', 'CausalForest', 'Loss', 'Criterion', 'ClassCriterion', 'load']
 
-# %% ../nbs/908_package.ipynb #c18ab796
+# %% ../nbs/908_package.ipynb #5ecee13e
 from .boosting import GradientBoosting
 from .causal import CausalForest
 from .criteria import ClassCriterion, Criterion
 from .decision_tree import DecisionTree
 from .losses import Loss
+from .models.saving import load
 from .random_forest import RandomForest
-from .storage import load
 
 _all_ = [
     "DecisionTree",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['StageFit', 'GradientBoosting']
 
-# %% ../nbs/602_boosting.ipynb #9220cbc2
+# %% ../nbs/602_boosting.ipynb #2566da43
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self
@@ -13,13 +13,13 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from .averaging import AveragedFit
-from .base import Estimator, TreeModel, read_training
-from .boosting_plan import read_plan
-from .boosting_run import boost, read_validation
+from .boost.settings import read_plan
+from .boost.training import boost, read_validation
 from .decision_tree import DecisionTree
-from .jit import Array
-from .parameters import store_parameters
+from .models.averaging import AveragedFit
+from .models.base import Estimator, TreeModel, read_training
+from .runtime.jit import Array
+from .support.parameters import store_parameters
 
 # %% ../nbs/602_boosting.ipynb #373ffbff
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CausalForest']
 
-# %% ../nbs/510_causal.ipynb #e83fba5a
+# %% ../nbs/510_causal.ipynb #f5dac564
 from dataclasses import fields, replace
 from numbers import Real
 from typing import Any, Self
@@ -14,18 +14,18 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from .averaging import impurity_importances
-from .base import Training, TreeModel, read_training
-from .causal_fit import CausalFit, moments
-from .centring import expected_values
-from .forest_growth import grow_forest
-from .inputs.targets import check_same_rows, read_response
-from .jit import Array
-from .parameters import check_integer, check_option, check_seed, store_parameters
+from .criteria.effect import EffectDifference
+from .data.responses import check_same_rows, read_response
+from .forest.building import grow_forest
+from .forest.centring import expected_values
+from .forest.sampling import HONEST
+from .forest.settings import read_limits
+from .models.averaging import impurity_importances
+from .models.base import Training, TreeModel, read_training
 from .random_forest import RandomForest
-from .sampling import HONEST
-from .splitting.effect import EffectDifference
-from .tree_settings import read_limits
+from .runtime.jit import Array
+from .support.parameters import check_integer, check_option, check_seed, store_parameters
+from .targets.effect import CausalFit, moments
 
 # %% ../nbs/510_causal.ipynb #338d9c66
 class CausalForest(TreeModel):

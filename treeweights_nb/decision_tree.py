@@ -5,20 +5,20 @@
 # %% auto #0
 __all__ = ['DecisionTree']
 
-# %% ../nbs/401_decision_tree.ipynb #041f0533
+# %% ../nbs/401_decision_tree.ipynb #a31a7e69
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from .averaging import AveragedFit, AveragingModel
-from .base import Training, read_training
-from .jit import Array
-from .parameters import check_seed, store_parameters
-from .planting import new_planter, refill
-from .sampling import Sample, Sampler
-from .splitting.checks import supervised
-from .tree_settings import choose_criterion, choose_estimate
+from .criteria.checks import supervised
+from .forest.building import new_planter, refill
+from .forest.sampling import Sample, Sampler
+from .forest.settings import choose_criterion, choose_estimate
+from .models.averaging import AveragedFit, AveragingModel
+from .models.base import Training, read_training
+from .runtime.jit import Array
+from .support.parameters import check_seed, store_parameters
 
 # %% ../nbs/401_decision_tree.ipynb #e219650e
 class DecisionTree(AveragingModel):

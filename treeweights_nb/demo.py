@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['draw_weights', 'run_demo', 'main']
 
-# %% ../nbs/907_demo.ipynb #9081b5bc
+# %% ../nbs/907_demo.ipynb #1e430b0d
 import argparse
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from sklearn.datasets import load_diabetes
 
-from .jit import Array
 from .random_forest import RandomForest
+from .runtime.jit import Array
 
 # %% ../nbs/907_demo.ipynb #3aca587a
 def draw_weights(X: Array, y: Array, query: Array, weights: Array) -> Figure:

@@ -6,7 +6,7 @@
 __all__ = ['LOSSES', 'Loss', 'line_search', 'SquaredLoss', 'weighted_quantile', 'QuantileLoss', 'AbsoluteLoss', 'HuberLoss',
            'PoissonLoss', 'LogisticLoss', 'SoftmaxLoss', 'choose_loss', 'is_built_in', 'evaluate', 'check_derivatives']
 
-# %% ../nbs/601_losses.ipynb #ed90557e
+# %% ../nbs/601_losses.ipynb #6c2016c4
 import copy
 import math
 from collections.abc import Callable
@@ -16,8 +16,8 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logsumexp, softmax, xlogy
 
-from .jit import Array
-from .parameters import check_number, check_option
+from .runtime.jit import Array
+from .support.parameters import check_number, check_option
 
 # %% ../nbs/601_losses.ipynb #c97028d2
 class Loss:

@@ -5,21 +5,20 @@
 # %% auto #0
 __all__ = ['RandomForest']
 
-# %% ../nbs/402_random_forest.ipynb #32bba98e
+# %% ../nbs/402_random_forest.ipynb #8a6b4652
 from typing import Any, Self
 
 import numpy as np
 from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
-from .averaging import AveragingModel
 from .decision_tree import DecisionTree
-from .estimates.methods import has_numeric_response
-from .forest_growth import grow_forest
-from .jit import Array
-from .kernels.traverse import find_leaves, point_batches
-from .parameters import check_number, check_option, store_parameters
-from .tree_settings import choose_criterion
+from .forest.building import grow_forest
+from .forest.settings import choose_criterion
+from .models.averaging import AveragingModel, has_numeric_response
+from .runtime.jit import Array
+from .support.parameters import check_number, check_option, store_parameters
+from .trees.traversal import find_leaves, point_batches
 
 # %% ../nbs/402_random_forest.ipynb #f442f9b8
 class RandomForest(AveragingModel):

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from treeweights_nb import CausalForest, DecisionTree, GradientBoosting, RandomForest, load
-from treeweights_nb.kernels.traverse import find_leaves
-from treeweights_nb.saved.state import from_state, to_state
+from treeweights_nb.storage.record import from_state, to_state
+from treeweights_nb.trees.traversal import find_leaves
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 pick = st.sampled_from
@@ -67,7 +67,11 @@ LOSSES += [("Classification", None)] * 3
 FAIR_REFUSALS = (
     "is categorical|nothing to compare|positive somewhere|leaves no rows|have no order|single raw|diverged"
 )
-TOO_LITTLE_DATA = {"intervals": "out-of-bag rows", "planes": "one numeric column", "errors": "at least 4 trees"}
+TOO_LITTLE_DATA = {
+    "intervals": "out-of-bag rows",
+    "planes": "one numeric column",
+    "errors": "at least 4 trees",
+}
 
 
 def exercise(model, problem, n_classes):

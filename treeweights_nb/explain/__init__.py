@@ -5,14 +5,13 @@
 # %% auto #0
 __all__ = ['label_issues', 'outlier_scores', 'prototypes', 'embed', 'permutation_importance', 'shap_values', 'ProximityImputer']
 
-# %% ../../nbs/701_explain.ipynb #4221b408
+# %% ../../nbs/701_explain.ipynb #5df9b87a
 from .embedding import embed
 from .imputer import ProximityImputer
 from .labels import label_issues
-from .outliers import outlier_scores
+from .outliers import outlier_scores, prototypes
 from .permutation import permutation_importance
 from .shapley import shap_values
-from .typical import prototypes
 
 _all_ = [
     "label_issues",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['similarity_times', 'embed']
 
-# %% ../../nbs/708_embedding.ipynb #bb26bc81
+# %% ../../nbs/708_embedding.ipynb #34754ca3
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from ..answers import keyed, query_index
-from ..base import TreeModel
-from .subjects import fit_of_model
-from ..jit import Array, kernel, unsigned
-from ..kernels.layout import Trees
-from ..kernels.traverse import find_leaves, point_batches
-from ..parameters import check_integer
-from ..threads import in_parallel, slices
+from ..data.results import keyed, query_index
+from .requirements import fit_of_model
+from ..models.base import TreeModel
+from ..runtime.jit import Array, kernel, unsigned
+from ..runtime.threads import in_parallel, slices
+from ..support.parameters import check_integer
+from ..trees.layout import Trees
+from ..trees.traversal import find_leaves, point_batches
 
 # %% ../../nbs/708_embedding.ipynb #b1695d1e
 @kernel

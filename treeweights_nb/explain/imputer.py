@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MOST_CLASSES', 'ColumnGuesser', 'grow_guesser', 'ProximityImputer']
 
-# %% ../../nbs/706_imputer.ipynb #1c33e7e6
+# %% ../../nbs/706_imputer.ipynb #971c29a9
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,14 +15,14 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .filling import find_gaps, open_grid, write_gaps
-from ..inputs.tables import read_table
-from ..jit import Array
-from ..kernels.layout import Trees
-from ..kernels.traverse import find_leaves, point_batches, sum_values
-from ..parameters import check_integer, check_seed, check_threads, store_parameters
+from ..data.schema import read_table
+from .gaps import find_gaps, open_grid, write_gaps
 from ..random_forest import RandomForest
-from ..weights import weight_matrix
+from ..runtime.jit import Array
+from ..support.parameters import check_integer, check_seed, check_threads, store_parameters
+from ..trees.layout import Trees
+from ..trees.traversal import find_leaves, point_batches, sum_values
+from ..weights.matrix import weight_matrix
 
 # %% ../../nbs/706_imputer.ipynb #176df1af
 MOST_CLASSES = 16

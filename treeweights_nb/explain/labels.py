@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['label_issues']
 
-# %% ../../nbs/703_label_issues.ipynb #305d8814
+# %% ../../nbs/703_label_issues.ipynb #4db1e3ca
 from typing import Any
 
 import numpy as np
 
-from ..answers import index_of, keyed
-from .subjects import fit_of_forest
-from ..forest_fit import ForestFit
-from ..jit import Array
+from ..data.results import index_of, keyed
+from .requirements import fit_of_forest
+from ..forest.fit import ForestFit
 from ..random_forest import RandomForest
+from ..runtime.jit import Array
 
 # %% ../../nbs/703_label_issues.ipynb #6431f4d1
 def _relative_residuals(fit: ForestFit, predicted: Array, n_threads: int) -> Array:

@@ -5,19 +5,19 @@
 # %% auto #0
 __all__ = ['tree_rises', 'permutation_importance', 'standard_errors']
 
-# %% ../../nbs/709_permutation.ipynb #571c6913
+# %% ../../nbs/709_permutation.ipynb #dcd9d6fe
 from typing import Any
 
 import numpy as np
 
-from ..answers import keyed
-from .subjects import fit_of_forest, require_means
-from ..forest_fit import ForestFit
-from ..jit import Array, inline, kernel, unsigned
-from ..kernels.layout import FLAG_BITS, Trees, goes_right
-from ..parameters import check_seed
+from ..data.results import keyed
+from .requirements import fit_of_forest, require_means
+from ..forest.fit import ForestFit
 from ..random_forest import RandomForest
-from ..threads import in_parallel
+from ..runtime.jit import Array, inline, kernel, unsigned
+from ..runtime.threads import in_parallel
+from ..support.parameters import check_seed
+from ..trees.layout import FLAG_BITS, Trees, goes_right
 
 # %% ../../nbs/709_permutation.ipynb #6f3bd6d2
 @inline

@@ -5,24 +5,24 @@
 # %% auto #0
 __all__ = ['ShapleyWalk', 'shapley_at', 'shap_values']
 
-# %% ../../nbs/710_shap_values.ipynb #9e53868e
+# %% ../../nbs/710_shap_values.ipynb #1338069a
 import threading
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from ..answers import keyed, query_index
-from ..averaging import AveragedFit
-from ..base import TreeModel
-from ..boosted_fit import BoostedFit
-from .subjects import fit_of_model, require_means
-from ..jit import Array
-from ..kernels.lanes import LANES
-from ..kernels.layout import Trees
-from ..kernels.shapley import add_shapley, new_path, survey
-from ..matrices import require_memory
-from ..threads import in_parallel, stop_if_cancelled
+from ..boost.fit import BoostedFit
+from ..data.results import keyed, query_index
+from .requirements import fit_of_model, require_means
+from ..models.averaging import AveragedFit
+from ..models.base import TreeModel
+from ..runtime.jit import Array
+from ..runtime.threads import in_parallel, stop_if_cancelled
+from ..runtime.vectors import LANES
+from ..trees.layout import Trees
+from ..trees.shapley import add_shapley, new_path, survey
+from ..weights.lazy import require_memory
 
 # %% ../../nbs/710_shap_values.ipynb #82743f41
 class ShapleyWalk:

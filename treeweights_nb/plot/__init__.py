@@ -6,13 +6,11 @@
 __all__ = ['plot_tree', 'export_text', 'plot_weights', 'plot_similarity', 'plot_neighbors', 'plot_intervals', 'plot_embedding',
            'plot_importance', 'plot_training']
 
-# %% ../../nbs/714_plot.ipynb #064aba26
+# %% ../../nbs/714_plot.ipynb #344f8baa
 from .intervals import plot_intervals
 from .neighbourhoods import plot_neighbors, plot_similarity, plot_weights
-from .outline import export_text
-from .overview import plot_embedding, plot_importance
-from .training import plot_training
-from .tree import plot_tree
+from .overview import plot_embedding, plot_importance, plot_training
+from .tree import export_text, plot_tree
 
 _all_ = [
     "plot_tree",

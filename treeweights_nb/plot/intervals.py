@@ -5,20 +5,20 @@
 # %% auto #0
 __all__ = ['plot_intervals']
 
-# %% ../../nbs/720_plot_intervals.ipynb #7d4abab3
+# %% ../../nbs/720_plot_intervals.ipynb #9f115f63
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
-from ..base import TreeModel
 from ..causal import CausalForest
-from ..explain.subjects import fit_of_model
-from ..inputs.targets import check_same_rows, read_response
-from ..jit import Array
-from ..parameters import check_number
+from ..data.responses import check_same_rows, read_response
+from ..explain.requirements import fit_of_model
+from ..models.base import TreeModel
 from .style import BLUE, RED, add_legend, at_most, find_column, lay_column, open_axes
+from ..runtime.jit import Array
+from ..support.parameters import check_number
 
 # %% ../../nbs/720_plot_intervals.ipynb #5e7d12c6
 def _intervals(model: Any, X: Any, level: float) -> tuple[str, Array, Array, Array]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_neighbors', 'plot_weights', 'plot_similarity']
 
-# %% ../../nbs/718_plot_weights.ipynb #3399e9aa
+# %% ../../nbs/718_plot_weights.ipynb #9e4c70b8
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,10 @@ from matplotlib.transforms import Bbox
 from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.spatial.distance import squareform
 
-from ..answers import labels_at, query_index, responses_at
-from ..base import TreeModel
-from ..explain.subjects import fit_of_model
-from ..jit import Array
-from ..kernels.traverse import find_leaves
-from ..neighbors import strongest_links
-from ..parameters import check_integer
+from ..data.results import labels_at, query_index, responses_at
+from ..explain.requirements import fit_of_model
+from ..models.base import TreeModel
+from ..models.neighbors import strongest_links
 from treeweights_nb.plot.style import (
     BLUE,
     GREY,
@@ -38,7 +35,10 @@ from treeweights_nb.plot.style import (
     one_point,
     open_axes,
 )
-from ..similarity import similarity_matrix
+from ..runtime.jit import Array
+from ..support.parameters import check_integer
+from ..trees.traversal import find_leaves
+from ..weights.similarity import similarity_matrix
 
 # %% ../../nbs/718_plot_weights.ipynb #ec0554d8
 def _links_of(model: TreeModel, x: Any) -> tuple[str, Array, Array]:

@@ -6,7 +6,7 @@
 __all__ = ['COLOURS', 'BLUE', 'RED', 'GREY', 'MARKERS', 'LITERAL', 'class_style', 'open_axes', 'one_line', 'add_legend', 'number',
            'find_column', 'name_levels', 'jitter', 'lay_column', 'one_point', 'at_most']
 
-# %% ../../nbs/715_plot_style.ipynb #738138b8
+# %% ../../nbs/715_plot_style.ipynb #0a7057be
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,9 +15,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
-from ..inputs.tables import Schema
-from ..jit import Array
-from ..parameters import check_integer
+from ..data.schema import Schema
+from ..runtime.jit import Array
+from ..support.parameters import check_integer
 
 # %% ../../nbs/715_plot_style.ipynb #ecfa5020
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
