@@ -22,6 +22,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from treeweights_nb.data.responses import (
     check_same_rows,
     class_weights,
+    read_groups,
     read_labels,
     read_response,
     read_weights,
@@ -387,8 +388,8 @@ def test_damaged_schemas_are_refused(damage):
 def test_no_frame_library_is_needed():
     code = (
         "import sys; sys.modules.update(pandas=None, polars=None, pyarrow=None);"
-        "from treeweights_nb.inputs import tables, targets;"
-        "print(tables.read_table([[1, 'a']])[1].tolist(), targets.read_labels(['a'], 1)[1])"
+        "from treeweights_nb.data import responses, schema;"
+        "print(schema.read_table([[1, 'a']])[1].tolist(), responses.read_labels(['a'], 1)[1])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[[1.0, 0.0]] [0]"
 
@@ -453,6 +454,28 @@ def test_target_shapes():
     assert read_response(np.arange(4).reshape(2, 2).T, 2).tolist() == [[0, 2], [1, 3]]
     with pytest.warns(DataConversionWarning, match="column-vector"):
         assert read_labels(pd.DataFrame({"y": ["b", "a"]}), 2)[1].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("repeats", [1, 400])
+@pytest.mark.parametrize("make", SERIES)
+@pytest.mark.parametrize(
+    "first, second", [("b", "a"), (2**60 + 1, 2**60), (1.5, 0.5), (dt.date(2021, 1, 1), dt.date(2020, 1, 1))]
+)
+def test_groups_are_numbered_by_first_appearance(make, first, second, repeats):
+    codes = read_groups(make([first, second, first] * repeats), 3 * repeats)
+    assert codes.tolist() == [0, 1, 0] * repeats and codes.dtype == np.int64
+    with pytest.raises(ValueError, match="groups contains a missing label.*first in row 1"):
+        read_groups(make([first, None, second] * repeats), 3 * repeats)
+
+
+def test_groups_of_mixed_types_and_of_several_columns():
+    assert read_groups([7, "a", " a", 7.0], 4).tolist() == [0, 1, 1, 0]
+    assert read_groups(pd.Series([(1, "a"), (0, "a"), (1, "a")]), 3).tolist() == [0, 1, 0]
+    pupils = {"school": ["y", "x", "y", "y"], "class": [2, 2, 1, 2]}
+    for table in pd.DataFrame(pupils), pl.DataFrame(pupils), list(zip(*pupils.values())):
+        assert read_groups(table, 4).tolist() == [0, 1, 2, 0]
+    with pytest.raises(ValueError, match="X has 3 rows, but groups has 2"):
+        read_groups([1, 2], 3)
 
 
 def test_class_weights():
