@@ -5,15 +5,20 @@
 # %% auto #0
 __all__ = ['KINDS', 'Column', 'to_seconds', 'from_seconds', 'is_missing', 'distinct_values', 'read_column']
 
-# %% ../../nbs/803_columns.ipynb #c978f382
+# %% ../../nbs/803_columns.ipynb #f32761c8
 import datetime as dt
 import math
+import re
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
+from itertools import count
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
+import narwhals as nw
 import numpy as np
 from narwhals import dependencies as libraries
 
@@ -28,24 +33,22 @@ KINDS = {
     "empty": "only missing values",
 }
 
-# %% ../../nbs/803_columns.ipynb #829c4732
+# %% ../../nbs/803_columns.ipynb #6dbc430a
 class Column(NamedTuple):
     """A column's kind and contents: one float per row, or distinct values and a code per row."""
 
     kind: str
     values: Any  # (n,) floats if `codes` is None; otherwise a list in which None is missing
-    codes: np.ndarray | None = None  # (n,) positions in `values`, or -1 for missing
+    codes: Any = None  # (n,) positions in `values`, or -1 for missing
     is_categorical: bool = False  # whether the dtype itself says "category"
 
     def floats(self) -> np.ndarray:
         """One float per row, NaN where missing, for any kind but text."""
-        if self.codes is None:
-            return self.values
-        return self.spread(self.values)
+        return self.values if self.codes is None else self.spread(self.values)
 
     def spread(self, per_value: Sequence[float | None]) -> np.ndarray:
         """Give each row the number that stands for its distinct value."""
-        return np.array([*per_value, None], dtype=np.float64)[self.codes]
+        return np.array([*per_value, None], dtype=np.float64).take(self.codes)
 
 # %% ../../nbs/803_columns.ipynb #d1a02432
 def to_seconds(times: np.ndarray) -> np.ndarray:
@@ -128,64 +131,32 @@ def _read_value(value: Any, where: str) -> tuple[str, Any]:
         raise _unreadable(value, where)
     return "text", str(value)
 
-# %% ../../nbs/803_columns.ipynb #38da00ee
-def _hash_objects(objects: list, where: str) -> tuple[list, np.ndarray]:
-    """Distinct values and codes, by a Python dictionary."""
-    try:
-        position = {value: code for code, value in enumerate(dict.fromkeys(objects))}
-    except TypeError:
-        raise _unreadable(next(value for value in objects if value.__hash__ is None), where) from None
-    return list(position), np.fromiter(map(position.__getitem__, objects), np.intp, len(objects))
-
-# %% ../../nbs/803_columns.ipynb #a205ea54
+# %% ../../nbs/803_columns.ipynb #d9fa8222
 def distinct_values(series: Any, where: str) -> tuple[list, np.ndarray]:
     """A list of the values in `series`, and each row's position in it (-1 may stand for missing)."""
-    if isinstance(series, np.ndarray):
-        if series.dtype.kind in "biufmM" and not np.ma.is_masked(series):
-            values, codes = np.unique(np.asarray(series), return_inverse=True)
-            return list(values), codes
-    elif libraries.is_pyarrow_chunked_array(series):
-        if series.type.num_fields or series.null_count == len(series):
-            return _hash_objects(series.to_pylist(), where)
-        encoded = series.dictionary_encode().combine_chunks()
+    native: Any = series if isinstance(series, np.ndarray) else series.to_native()
+    if isinstance(series, np.ndarray) and series.dtype.kind in "biufmM" and not np.ma.is_masked(series):
+        values, codes = np.unique(np.asarray(series), return_inverse=True)
+        return list(values), codes
+    if isinstance(series, np.ndarray) or series.implementation.is_pandas():
+        if len(series) > 100 and not np.ma.is_masked(native) and (pandas := libraries.get_pandas()):
+            with suppress(TypeError, NotImplementedError):  # the dictionary names a value that has no hash
+                codes, values = pandas.factorize(getattr(native, "array", native))
+                return values.tolist(), codes
+    elif series.implementation.is_pyarrow() and not series.dtype.is_nested() and series.count():
+        encoded = native.dictionary_encode().combine_chunks()
         return encoded.dictionary.to_pylist(), encoded.indices.cast("int64").fill_null(-1).to_numpy()
-    elif libraries.is_polars_series(series):
-        polars = libraries.get_polars()
-        if len(series) > 1000 and series.dtype in (polars.String, polars.Categorical, polars.Enum):
-            levels = series.unique().drop_nulls().cast(polars.String)
-            positions = series.cast(polars.Enum(levels)).to_physical().cast(polars.Int64)
-            return levels.to_list(), positions.fill_null(-1).to_numpy()
-        return _hash_objects(series.to_list(), where)
-    elif len(series) > 100:
-        try:
-            codes, values = series.factorize()
-            return values.tolist(), codes
-        except (TypeError, NotImplementedError):
-            pass  # values that cannot be hashed: the dictionary below names the first
-    return _hash_objects(series.tolist(), where)
-
-# %% ../../nbs/803_columns.ipynb #b74a240d
-def _typed_array(series: Any) -> tuple[np.ndarray | None, bool]:
-    """A frame's column as an array if its dtype holds numbers or dates, and whether it has a time zone."""
-    if libraries.is_polars_series(series):
-        polars, dtype = libraries.get_polars(), series.dtype
-        if dtype.is_float() or dtype.is_integer() or dtype == polars.Boolean:
-            return series.cast(polars.Float64).to_numpy(), False
-        if dtype.is_temporal() and dtype != polars.Time:
-            return series.to_numpy(), getattr(dtype, "time_zone", None) is not None
-    elif libraries.is_pyarrow_chunked_array(series):
-        types, dtype = libraries.get_pyarrow().types, series.type
-        if types.is_floating(dtype) or types.is_integer(dtype) or types.is_boolean(dtype):
-            return series.cast("float64", safe=False).to_numpy(), False
-        if types.is_timestamp(dtype) or types.is_date(dtype) or types.is_duration(dtype):
-            return series.to_numpy(), getattr(dtype, "tz", None) is not None
-    elif series.dtype.kind in "biuf":
-        return series.to_numpy(np.float64, na_value=np.nan), False
-    elif series.dtype.kind in "mM":
-        return series.to_numpy(series.dtype.base), getattr(series.dtype, "tz", None) is not None
-    elif series.dtype == object:
-        return series.to_numpy(), False
-    return None, False
+    elif len(series) > 4000 and series.dtype in (nw.String, nw.Categorical, nw.Enum):
+        labels = series.unique().drop_nulls().to_list()
+        positions = series.cast(nw.Enum(labels)).to_native().to_physical()
+        return labels, positions.cast(int).fill_null(-1).to_numpy()
+    objects = series.tolist() if isinstance(series, np.ndarray) else series.to_list()
+    position: dict = defaultdict(count().__next__)
+    try:
+        codes = np.fromiter(map(position.__getitem__, objects), np.intp, len(objects))
+    except TypeError:
+        raise _unreadable(next(value for value in objects if value.__hash__ is None), where) from None
+    return list(position), codes
 
 # %% ../../nbs/803_columns.ipynb #570ae65c
 def _holds_plain_numbers(objects: np.ndarray) -> bool:
@@ -195,13 +166,18 @@ def _holds_plain_numbers(objects: np.ndarray) -> bool:
         return False
     return int not in types or all(abs(value) < 1e308 for value in objects if type(value) is int)
 
-# %% ../../nbs/803_columns.ipynb #a5ca6688
-def _read_typed(series: Any) -> Column | None:
-    """Convert a column whose dtype settles its kind; None for any other."""
-    array, is_zoned = (series, False) if isinstance(series, np.ndarray) else _typed_array(series)
-    if array is None:
-        return None
+# %% ../../nbs/803_columns.ipynb #03944f2f
+_TYPED = re.compile(r"Float\d+|U?Int\d\d?|Boolean|Date|Datetime|Duration")  # the dtypes that NumPy has too
+
+
+def _read_typed(array: Any, dtype: Any) -> Column | None:
+    """Convert an array, or a series of this narwhals dtype, whose type settles its kind; otherwise None."""
+    if dtype is not None:
+        if not _TYPED.fullmatch(type(dtype).__name__):
+            return None
+        array = array.to_numpy()
     if array.dtype.kind in "mM":
+        is_zoned = getattr(dtype, "time_zone", None) is not None
         kind = "duration" if array.dtype.kind == "m" else "instant" if is_zoned else "datetime"
         floats = to_seconds(np.asarray(array))
     elif array.dtype.kind in "biuf" or (array.dtype == object and _holds_plain_numbers(array)):
@@ -212,21 +188,14 @@ def _read_typed(series: Any) -> Column | None:
         floats = np.where(np.ma.getmaskarray(array), np.nan, floats)
     return Column("empty" if math.isnan(floats[0]) and np.isnan(floats).all() else kind, floats)
 
-# %% ../../nbs/803_columns.ipynb #0fa3b67b
-def _has_category_dtype(series: Any) -> bool:
-    """Whether the column's own library calls it categorical."""
-    dtype = series.type if libraries.is_pyarrow_chunked_array(series) else series.dtype
-    return type(dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum", "DictionaryType")
-
-# %% ../../nbs/803_columns.ipynb #94c8357c
+# %% ../../nbs/803_columns.ipynb #fcd5876d
 def read_column(series: Any, where: str, by_value: bool = False) -> Column:
-    """Read a non-empty 1-D array, or a pandas, polars or Arrow column, that errors will call `where`.
+    """Read a column of a `Table`, which errors will call `where`.
 
     With `by_value` the result always lists distinct values, in which integers are exact.
     """
-    if hasattr(getattr(series, "dtype", None), "pyarrow_dtype"):  # Arrow data inside pandas
-        series = series.array.__arrow_array__()
-    typed = _read_typed(series)
+    dtype = None if isinstance(series, np.ndarray) else series.dtype
+    typed = _read_typed(series, dtype)
     if typed is not None and not by_value:
         return typed
     if typed is not None and typed.kind != "number":
@@ -240,5 +209,5 @@ def read_column(series: Any, where: str, by_value: bool = False) -> Column:
         raise ValueError(
             f"{where} mixes {mixture}. Convert it to one type, with None or NaN for missing values."
         )
-    kind = next(iter(examples), "empty")
-    return Column(kind, [value for _, value in pairs], codes, _has_category_dtype(series))
+    is_categorical = isinstance(dtype, (nw.Categorical, nw.Enum))
+    return Column(next(iter(examples), "empty"), [value for _, value in pairs], codes, is_categorical)

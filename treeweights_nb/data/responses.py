@@ -83,12 +83,11 @@ def _check_labels(values: list, codes: np.ndarray) -> None:
     if any(isinstance(value, (complex, np.complexfloating)) for value in values):
         raise ValueError("Complex data not supported: y holds complex numbers.")
 
-# %% ../../nbs/805_responses.ipynb #45b9b928
+# %% ../../nbs/805_responses.ipynb #4930537b
 def _class_array(labels: list, series: Any) -> np.ndarray:
     """The labels in an array of their own type: the input's dtype if it has a NumPy one."""
-    dtype = getattr(series, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.kind != "O":
-        return np.array(labels, dtype=dtype)
+    if isinstance(series, np.ndarray) and series.dtype != object:
+        return np.array(labels, dtype=series.dtype)
     if all(type(label) in (bool, int, float) or isinstance(label, np.number) for label in labels):
         if (numbers := np.array(labels)).tolist() == labels:
             return numbers

@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['tidy', 'tidy_text', 'parse_numbers', 'parse_dates', 'check_text']
 
-# %% ../../nbs/804_text.ipynb #b78b96cf
+# %% ../../nbs/804_text.ipynb #3bac6088
 import datetime as dt
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -41,27 +40,24 @@ def parse_numbers(column: Column) -> Column:
         return column
     return Column("number", [number if number == number else None for number in numbers], column.codes)
 
-# %% ../../nbs/804_text.ipynb #9fda956e
+# %% ../../nbs/804_text.ipynb #aee0238c
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?")
 
-# %% ../../nbs/804_text.ipynb #4f4a01b7
+
 def parse_dates(column: Column) -> Column:
     """The column as dates if all of its text spells ISO dates, with a zone or without; otherwise unchanged."""
-    if column.kind != "text" or not all(_ISO_DATE.fullmatch(text) for text in _filled(column.values)):
+    texts = [text.strip() for text in column.values if text and text.strip()] if column.kind == "text" else []
+    if not (texts and all(map(_ISO_DATE.fullmatch, texts))):
         return column
     try:
-        dates = list(map(dt.datetime.fromisoformat, _filled(column.values)))
+        dates = list(map(dt.datetime.fromisoformat, texts))
         epoch = dt.datetime(1970, 1, 1, tzinfo=dt.UTC if dates[0].tzinfo else None)
         ticks = np.array([(date - epoch) // dt.timedelta.resolution for date in dates], "m8[us]")
-    except (ValueError, TypeError, IndexError):  # no such day, zones on only some, or only blanks
+    except (ValueError, TypeError):  # no such day, or zones on only some
         return column
-    seconds = iter(to_seconds(ticks).tolist())
-    values = [next(seconds) if text and text.strip() else None for text in column.values]
+    seconds = dict(zip(texts, to_seconds(ticks).tolist()))
+    values = [seconds.get(text and text.strip()) for text in column.values]
     return Column("instant" if epoch.tzinfo else "datetime", values, column.codes)
-
-
-def _filled(texts: list[str | None]) -> Iterator[str]:
-    return filter(None, (text.strip() for text in texts if text))
 
 # %% ../../nbs/804_text.ipynb #fc7185c0
 _NUMBER = re.compile(
