@@ -8,6 +8,7 @@ from setuptools import find_packages, setup
 parser = ConfigParser()
 parser.read("settings.ini", encoding="utf-8")
 settings = parser["DEFAULT"]
+extras = {extra: settings[f"{extra}_requirements"].split() for extra in ("test", "dev", "bench", "dask")}
 
 setup(
     name=settings["lib_name"],
@@ -22,5 +23,5 @@ setup(
     packages=find_packages(include=[f"{settings['lib_path']}*"]),
     package_data={settings["lib_path"]: ["py.typed"]},
     install_requires=settings["requirements"].split(),
-    extras_require={extra: settings[f"{extra}_requirements"].split() for extra in ("dev", "bench", "dask")},
+    extras_require=extras | {"dev": extras["test"] + extras["dev"]},
 )
