@@ -11,7 +11,7 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.model_selection import train_test_split
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from treeweights_nb import DecisionTree, RandomForest
+from treeweights_nb import DecisionTree, GradientBoosting, RandomForest
 
 
 def impurities(criterion, y, weights):
@@ -201,3 +201,26 @@ def test_forest_errors_are_level_with_scikit_learns(load, task, peer):
         ours, theirs = RandomForest(task, random_state=seed).fit(X, y), peer(random_state=seed).fit(X, y)
         differences.append(ours.score(X_test, y_test) - theirs.score(X_test, y_test))
     assert abs(np.mean(differences)) < 0.01
+
+
+@pytest.mark.parametrize("task", ["Regression", "Classification"])
+@pytest.mark.parametrize("options", [{}, {"l2_regularization": 3.0, "subsample": 0.7}])
+def test_boosting_treats_levels_alike_with_and_without_bins(task, options):
+    """Every number has a bin of its own here, so only the rules for levels could part the two growers."""
+    rng, n = np.random.default_rng(0), 4000
+    sizes = [12, 60, 600]  # the last column has rare levels, which are pooled
+    codes = np.column_stack([(size * rng.random(n) ** 3).astype(int) for size in sizes])
+    X = np.c_[np.where(rng.random(codes.shape) < [0, 0.05, 0], np.nan, codes), rng.integers(4, size=n)]
+    y = (
+        sum(rng.normal(size=size)[column] for size, column in zip(sizes, codes.T))
+        + X[:, 3]
+        + rng.normal(size=n)
+    )
+    y, w = y > np.median(y) if task == "Classification" else y, rng.uniform(0.5, 2, n)
+    shared = {"n_estimators": 8, "max_leaf_nodes": 10, "categorical_features": [0, 1, 2], "random_state": 0}
+    binned, exact = (
+        GradientBoosting(task, max_bins=bins, **shared, **options).fit(X[:3000], y[:3000], w[:3000])
+        for bins in (255, None)
+    )
+    answer = "decision_function" if task == "Classification" else "predict"
+    np.testing.assert_allclose(getattr(exact, answer)(X), getattr(binned, answer)(X), atol=1e-9)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Newton', 'ExactGrower', 'new_grower']
 
-# %% ../../nbs/609_exact_trees.ipynb #bb65657d
+# %% ../../nbs/609_exact_trees.ipynb #c71111c9
 import numpy as np
 
 from .bins import bin_columns
@@ -15,6 +15,7 @@ from ..criteria import Criterion, SquaredError
 from ..exact.growth import Grower, Limits
 from ..exact.ranks import rank_columns
 from ..runtime.jit import Array
+from ..trees.levels import common_levels
 from ..trees.traversal import find_leaves
 
 # %% ../../nbs/609_exact_trees.ipynb #2bf6072d
@@ -29,27 +30,33 @@ class Newton(Criterion):
     def score(self, total: float, weight: float) -> float:
         return total * (total / (weight + self.l2))
 
-# %% ../../nbs/609_exact_trees.ipynb #72495dda
+# %% ../../nbs/609_exact_trees.ipynb #b5b91a5d
+def _pool_rare_levels(X: Array, n_levels: Array, min_leaf: int) -> Array:
+    "`X` with its rare levels missing. It is copied only if it has any."
+    pooled = X
+    for j in np.flatnonzero(n_levels):
+        is_rare = ~np.isin(X[:, j], common_levels(X[:, j], min_leaf)) & ~np.isnan(X[:, j])
+        if is_rare.any():
+            pooled = X.copy() if pooled is X else pooled
+            pooled[is_rare, j] = np.nan
+    return pooled
+
+# %% ../../nbs/609_exact_trees.ipynb #4125a077
 class ExactGrower:
     "Like `HistogramGrower`, with every cut between two values of a node on offer."
 
     def __init__(self, X: Array, n_levels: Array, descent: Descent, seed: int, n_threads: int = 1) -> None:
-        rules, (n, d) = descent.fields.rules, X.shape
+        self.X, self.shared, self.rng = X, descent.fields, np.random.default_rng(seed)
+        rules, self.steps = self.shared.rules, np.zeros((len(X), 1))
         limits = Limits(
             rules.max_features, rules.max_depth, 2, rules.min_leaf, max(rules.max_leaves, 2), 1e-300
         )
+        data = rank_columns(
+            _pool_rare_levels(X, n_levels, rules.min_leaf), n_levels, rules.max_features, n_threads
+        )
         criterion = Newton(rules.l2) if rules.l2 else SquaredError()
-        self.X, self.shared, self.steps, self.rng = (
-            X,
-            descent.fields,
-            np.zeros((n, 1)),
-            np.random.default_rng(seed),
-        )
-        data = rank_columns(X, n_levels, d <= 32, n_threads)
-        self.grower, self.shared.has_missing[:] = (
-            Grower(data, criterion, self.steps, limits, n),
-            data.has_missing,
-        )
+        self.grower = Grower(data, criterion, self.steps, limits, len(X), boosting=True)
+        self.shared.has_missing[:] = data.has_missing
 
     def grow(self, output: int) -> tuple[int, Array]:
         "Grow a tree for one output. Return the number of its nodes, and its sets."

@@ -5,22 +5,22 @@
 # %% auto #0
 __all__ = ['HistogramGrower']
 
-# %% ../../nbs/608_histogram_trees.ipynb #d3e0a112
+# %% ../../nbs/608_histogram_trees.ipynb #9557cbfc
 import math
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from .bins import Binned
 from .descent import Descent, Rules
 from treeweights_nb.boost.histograms import (
-    BUD,
     CUT,
-    MASS,
+    GRADIENT,
+    HESSIAN_COUNT,
     MISSING,
     N_LEVELS,
-    PULL,
+    NODE_INFO,
     SQUARE_SCALE,
+    Growth,
     count_of,
     fill_groups,
     scan_lanes,
@@ -29,118 +29,70 @@ from treeweights_nb.boost.histograms import (
 )
 from ..exact.growth import partition
 from ..runtime.jit import Array, address_of, call, helper, inline, kernel, unsigned
-from ..runtime.team import Team, Workspace, park, share_of, together
+from ..runtime.team import Team, Workspace, run_parts, share_of
 from ..runtime.vectors import LANES, aligned_zeros
 from ..support.draws import new_stream, random_below
 from ..support.sort import DIGITS
 from ..trees.layout import FLAG_BITS, IS_SET, MISSING_RIGHT, write_set
 
-# %% ../../nbs/608_histogram_trees.ipynb #6f0035ca
-class _Growth(NamedTuple):
-    data: Binned
-    rules: Rules
-    board: Array
-    tasks: Array  # the addresses of _enter, _divide, _search, _label, scan_levels and _choose_levels
-    direction: Array  # for each slot: 1 if predictions must rise with it, -1 if they must fall
-    candidates: Array  # the slots in use
-    # Shared with the descent.
-    gradient: Array
-    hessian: Array
-    sizes: Array
-    in_sample: Array
-    nodes: Array
-    leaf_of: Array
-    # The rows.
-    pairs: Array  # (n, 2): the pull and the mass of each row
-    rows: Array
-    keys: Array
-    spare: Array
-    spans: Array  # (parts, nodes, 4): where a part's sampled rows, and its others, begin and end in `rows`
-    part_totals: Array
-    # The histograms.
-    kept: Array  # (places, histogram)
-    partial: Array  # (parts, histogram)
-    scratch: Array  # (parts, largest group)
-    found: Array  # (5, 2 * slots + parts * LANES): the best cut of each slot, for two children
-    found_gain: Array
-    level_order: Array
-    level_sums: Array
-    level_steps: Array
-    # The tree.
-    buds: Array
-    sides: Array  # (nodes, bins): 1 for the bins that go right
-    ready: Array  # the leaves that have a split to offer
-    sets: Array
-    progress: Array
-    stream: Array
-    count_bits: int
-    min_leaf: int
-    min_kept: int  # a node of fewer rows is quicker to count again than to keep
-    constrained: bool
-    best_first: bool  # whether the limit on leaves can bind
-    # Set as the tree grows.
-    pull_scale: float = 0.0
-    curve_scale: float = 0.0
-    l2: float = 0.0
-    min_hessian: float = 0.0
-    n_ready: int = 0
-    n_kept: int = 0
-    small: int = 0  # the two nodes to be searched; `large` is -1 at the root
-    large: int = 0
-    by_rows: bool = False  # each part counts its own rows of `small`
-
 # %% ../../nbs/608_histogram_trees.ipynb #1fb5f34d
 _ENTER, _DIVIDE, _SEARCH, _LABEL, _SCAN_LEVELS, _CHOOSE_LEVELS = range(6)
 _PROGRESS = np.dtype([(name, np.int64) for name in ("n_nodes", "n_words")])
 
-# %% ../../nbs/608_histogram_trees.ipynb #d61ee53b
+# %% ../../nbs/608_histogram_trees.ipynb #78cae538
 @helper
-def _count_own_rows(s: Any, part: int) -> None:
-    "Do what a part can for the node `s.small` from its own rows."
-    span, sums, groups, pairs = s.spans[part, s.small], s.partial[part], s.data.groups, s.pairs
-    rows = s.rows[span[0] : span[1]]
-    if s.tasks[_SCAN_LEVELS]:
+def _count_own_rows(growth: Growth, part: int) -> None:
+    "Do what a part can for the node `growth.small` from its own rows."
+    span, sums, groups, pairs = (
+        growth.spans[part, growth.small],
+        growth.partial[part],
+        growth.data.groups,
+        growth.pairs,
+    )
+    rows = growth.rows[span[0] : span[1]]
+    if growth.tasks[_SCAN_LEVELS]:
         squares = 0
         for i in range(len(rows)):
-            pull = float(pairs[unsigned(rows[i]), 0])
-            squares += np.int64(pull * pull * SQUARE_SCALE)  # type: ignore[assignment]
-        s.part_totals[part, 2] = squares
-    if s.by_rows:
+            gradient = float(pairs[unsigned(rows[i]), 0])
+            squares += np.int64(gradient * gradient * SQUARE_SCALE)  # type: ignore[assignment]
+        growth.part_totals[part, 2] = squares
+    if growth.by_rows:
         for c in range(len(sums)):
             sums[c] = 0
         for first in range(0, len(rows), _CHUNK):
-            fill_groups(s, np.int64(0), len(groups), rows[first : first + _CHUNK], sums)
+            fill_groups(growth, np.int64(0), len(groups), rows[first : first + _CHUNK], sums)
 
 
 _CHUNK = 8192
 
-# %% ../../nbs/608_histogram_trees.ipynb #c4fe3253
+# %% ../../nbs/608_histogram_trees.ipynb #c4c70cf7
 @kernel
-def _enter(s: Any, part: int, output: int) -> int:
+def _enter(growth: Growth, part: int, output: int) -> int:
     "Round a part's derivatives to pairs, and put its rows in the root."
-    begin, end = share_of(len(s.rows), part, len(s.spans))
-    gradient, hessian, in_sample = (
-        s.gradient[output, begin:end],
-        s.hessian[output, begin:end],
-        s.in_sample[begin:end],
-    )
-    pairs, rows, pull_scale, curve_scale = s.pairs[begin:end], s.rows[begin:end], s.pull_scale, s.curve_scale
-    bits, all_pull, all_mass = s.count_bits, 0, 0
+    begin, end = share_of(len(growth.rows), part, len(growth.spans))
+    gradients, hessians = growth.gradient[output, begin:end], growth.hessian[output, begin:end]
+    in_sample = growth.in_sample[begin:end]
+    pairs, rows = growth.pairs[begin:end], growth.rows[begin:end]
+    gradient_scale, hessian_scale = growth.gradient_scale, growth.hessian_scale
+    bits, all_gradient, all_hessian_count = growth.count_bits, 0, 0
     for i in range(end - begin):
-        pull = np.int64(-gradient[i] * pull_scale)
-        mass = max(np.int64(hessian[i] * curve_scale), 1) << bits | 1
-        pairs[i, 0], pairs[i, 1], rows[i] = pull, mass, begin + i
-        all_pull, all_mass = all_pull + pull * in_sample[i], all_mass + mass * in_sample[i]
-    n_sampled = count_of(s, all_mass)
+        gradient = np.int64(gradients[i] * gradient_scale)
+        hessian_count = max(int(hessians[i] * hessian_scale), 1) << bits | 1
+        pairs[i, 0], pairs[i, 1], rows[i] = gradient, hessian_count, begin + i
+        all_gradient, all_hessian_count = (
+            all_gradient + gradient * in_sample[i],
+            all_hessian_count + hessian_count * in_sample[i],
+        )
+    n_sampled = count_of(growth, all_hessian_count)
     if n_sampled < end - begin:
-        keys = s.keys[begin:end]
+        keys = growth.keys[begin:end]
         for i in range(end - begin):
             keys[i] = not in_sample[i]
-        partition(rows, keys, 0, s.spare[begin:end])
-    span = s.spans[part, 0]
+        partition(rows, keys, 0, growth.spare[begin:end])
+    span = growth.spans[part, 0]
     span[0], span[1], span[2], span[3] = begin, begin + n_sampled, begin + n_sampled, end
-    s.part_totals[part, 0], s.part_totals[part, 1] = all_pull, all_mass
-    _count_own_rows(s, part)
+    growth.part_totals[part, 0], growth.part_totals[part, 1] = all_gradient, all_hessian_count
+    _count_own_rows(growth, part)
     return 0
 
 # %% ../../nbs/608_histogram_trees.ipynb #3c651279
@@ -149,46 +101,46 @@ def _look_up(bins: Array, sides: Array, rows: Array, keys: Array) -> None:
     for i in range(len(rows)):
         keys[i] = sides[bins[unsigned(rows[i])]]
 
-# %% ../../nbs/608_histogram_trees.ipynb #48b7d8a3
+# %% ../../nbs/608_histogram_trees.ipynb #af6319c6
 @kernel
-def _divide(s: Any, part: int, node: int) -> int:
+def _divide(growth: Growth, part: int, node: int) -> int:
     "Send a part's rows of `node` to its children."
-    slot, left, spans = s.buds[node].slot, node + s.nodes[node].jump, s.spans[part]
-    wide_row, first = s.data.groups[slot // LANES].wide_row, spans[0, 0]
+    slot, left, spans = growth.node_info[node].slot, node + growth.nodes[node].jump, growth.spans[part]
+    wide_row, first = growth.data.groups[slot // LANES].wide_row, spans[0, 0]
     for kind in range(0, 4, 2):
         begin, end = spans[node, kind], spans[node, kind + 1]
-        rows, keys = s.rows[begin:end], s.keys[first:]
+        rows, keys = growth.rows[begin:end], growth.keys[first:]
         if wide_row < 0:
-            _look_up(s.data.narrow[slot], s.sides[node], rows, keys)
+            _look_up(growth.data.narrow[slot], growth.sides[node], rows, keys)
         else:
-            _look_up(s.data.wide[wide_row], s.sides[node], rows, keys)
-        middle = begin + partition(rows, keys, 0, s.spare[first:])
+            _look_up(growth.data.wide[wide_row], growth.sides[node], rows, keys)
+        middle = begin + partition(rows, keys, 0, growth.spare[first:])
         spans[left, kind], spans[left, kind + 1] = begin, middle
         spans[left + 1, kind], spans[left + 1, kind + 1] = middle, end
-    _count_own_rows(s, part)
+    _count_own_rows(growth, part)
     return 0
 
-# %% ../../nbs/608_histogram_trees.ipynb #ccb6e30b
+# %% ../../nbs/608_histogram_trees.ipynb #f42e460f
 @kernel
-def _label(s: Any, part: int, n_nodes: int) -> int:
+def _label(growth: Growth, part: int, n_nodes: int) -> int:
     "Write down the leaf of each of a part's rows."
-    leaf_of, spans = s.leaf_of, s.spans[part]
+    leaf_of, spans = growth.leaf_of, growth.spans[part]
     for node in range(n_nodes):
-        if s.nodes[node].jump == 0:
+        if growth.nodes[node].jump == 0:
             for kind in range(0, 4, 2):
-                rows = s.rows[spans[node, kind] : spans[node, kind + 1]]
+                rows = growth.rows[spans[node, kind] : spans[node, kind + 1]]
                 for i in range(len(rows)):
                     leaf_of[unsigned(rows[i])] = node
     return 0
 
-# %% ../../nbs/608_histogram_trees.ipynb #0f72ced4
+# %% ../../nbs/608_histogram_trees.ipynb #a94ed418
 @inline
-def _may_split(s: Any, node: int) -> bool:
-    bud, rules = s.buds[node], s.rules
+def _may_split(growth: Growth, node: int) -> bool:
+    info, rules = growth.node_info[node], growth.rules
     return (
-        (count_of(s, bud.mass) >= 2 * s.min_leaf)
-        & (bud.depth < rules.max_depth)
-        & (s.progress[0].n_nodes < 2 * rules.max_leaves - 1)
+        (count_of(growth, info.hessian_count) >= 2 * growth.min_leaf)
+        & (info.depth < rules.max_depth)
+        & (growth.progress[0].n_nodes < 2 * rules.max_leaves - 1)
     )
 
 # %% ../../nbs/608_histogram_trees.ipynb #5fded254
@@ -197,43 +149,53 @@ def _add_sums(sums: Array, others: Array, keep: int, sign: int) -> None:
     for c in range(len(sums)):
         sums[c] = (sums[c] & keep) + (others[c] ^ sign) - sign
 
-# %% ../../nbs/608_histogram_trees.ipynb #0693a859
+# %% ../../nbs/608_histogram_trees.ipynb #a1b25cfb
 @inline
-def _make_histogram(s: Any, node: int, g: int, part: int) -> bool:
-    "Make the histogram of group `g` in `node`, for `s.small` first. True if it is in `s.kept`, not the scratch."
-    group, place = s.data.groups[g], s.buds[node].kept
+def _make_histogram(growth: Growth, node: int, g: int, part: int) -> bool:
+    "Make the histogram of group `g` in `node`, the smaller child first. True if it is kept, not in the scratch."
+    group, place = growth.data.groups[g], growth.node_info[node].kept
     length = group.height * group.stride
-    sums = s.scratch[part, :length]
-    if node == s.large and place >= 0:
-        _add_sums(s.kept[place, group.start : group.start + length], sums, -1, -1)
+    sums = growth.scratch[part, :length]
+    if node == growth.large and place >= 0:
+        _add_sums(growth.kept[place, group.start : group.start + length], sums, -1, -1)
         return True
     for c in range(length):
         sums[c] = 0
-    for other in range(len(s.spans)):
-        if node == s.small and s.by_rows:
-            _add_sums(sums, s.partial[other, group.start :], -1, 0)
+    for other in range(len(growth.spans)):
+        if node == growth.small and growth.by_rows:
+            _add_sums(sums, growth.partial[other, group.start :], -1, 0)
         else:
-            fill_groups(s, g, g + 1, s.rows[s.spans[other, node, 0] : s.spans[other, node, 1]], sums)
+            fill_groups(
+                growth,
+                g,
+                g + 1,
+                growth.rows[growth.spans[other, node, 0] : growth.spans[other, node, 1]],
+                sums,
+            )
     if place >= 0:
-        _add_sums(s.kept[place, group.start : group.start + length], sums, 0, 0)
+        _add_sums(growth.kept[place, group.start : group.start + length], sums, 0, 0)
     return False
 
-# %% ../../nbs/608_histogram_trees.ipynb #9116f20c
+# %% ../../nbs/608_histogram_trees.ipynb #6632f0c7
 @kernel
-def _search(s: Any, part: int, _: int) -> int:
-    "Find the best cuts of a part's groups, in the nodes `s.small` and `s.large`."
-    groups, slots = s.data.groups, s.data.slots
-    for g in range(part, len(groups), len(s.spans)):
-        for child in range(1 + (s.large >= 0)):
-            node, first = s.large if child else s.small, g * LANES
-            wanted = _may_split(s, node)
-            if wanted or s.buds[s.large].kept >= 0:
-                is_kept = _make_histogram(s, node, g, part)
-                sums = s.kept[s.buds[node].kept, groups[g].start :] if is_kept else s.scratch[part]
+def _search(growth: Growth, part: int, _: int) -> int:
+    "Find the best cuts of a part's groups, in the nodes `growth.small` and `growth.large`."
+    groups, slots = growth.data.groups, growth.data.slots
+    for g in range(part, len(groups), len(growth.spans)):
+        for child in range(1 + (growth.large >= 0)):
+            node, first = growth.large if child else growth.small, g * LANES
+            wanted = _may_split(growth, node)
+            if wanted or growth.node_info[growth.large].kept >= 0:
+                is_kept = _make_histogram(growth, node, g, part)
+                sums = (
+                    growth.kept[growth.node_info[node].kept, groups[g].start :]
+                    if is_kept
+                    else growth.scratch[part]
+                )
                 if wanted and not slots[first].is_category:
                     scan_lanes(
-                        s,
-                        s.buds[node],
+                        growth,
+                        growth.node_info[node],
                         sums,
                         groups[g].height,
                         groups[g].stride,
@@ -242,23 +204,23 @@ def _search(s: Any, part: int, _: int) -> int:
                     )
                 for slot in range(first, first + groups[g].n_lanes * wanted):
                     if slots[slot].is_category:
-                        call(s.tasks[_SCAN_LEVELS], (s, node, sums, slot, child, part))
+                        call(growth.tasks[_SCAN_LEVELS], (growth, node, sums, slot, child, part))
     return 0
 
-# %% ../../nbs/608_histogram_trees.ipynb #bd8f0655
+# %% ../../nbs/608_histogram_trees.ipynb #6ce1aceb
 @inline
-def _choose_split(s: Any, node: int, child: int) -> None:
-    "Give `node` the best cut of its draw of columns, and add it to `s.ready` if that gains anything."
-    bud, candidates, budget, first = (
-        s.buds[node],
-        s.candidates,
-        s.rules.max_features,
-        child * len(s.data.slots),
+def _choose_split(growth: Growth, node: int, child: int) -> None:
+    "Give `node` the best cut of its draw of columns, and add it to `growth.ready` if that gains anything."
+    info, candidates, budget, first = (
+        growth.node_info[node],
+        growth.candidates,
+        growth.rules.max_features,
+        child * len(growth.data.slots),
     )
-    gains, best, best_gain, draws = s.found_gain[first:], -1, 0.0, budget < len(candidates)
+    gains, best, best_gain, draws = growth.found_gain[first:], -1, 0.0, budget < len(candidates)
     for t in range(len(candidates)):
         if draws:
-            pick = t + random_below(s.stream, len(candidates) - t)
+            pick = t + random_below(growth.stream, len(candidates) - t)
             candidates[t], candidates[pick] = candidates[pick], candidates[t]
         gain = gains[unsigned(candidates[t])]
         if gain > best_gain:
@@ -267,99 +229,125 @@ def _choose_split(s: Any, node: int, child: int) -> None:
         if budget == 0:
             break
     if best >= 0:
-        found, at = s.found, first + best
-        bud.slot, bud.gain, bud.cut = best, best_gain, found[CUT, at] >> 1
-        bud.left_pull, bud.left_mass = found[PULL, at], found[MASS, at]
-        right_is_larger = 2 * count_of(s, bud.left_mass) < count_of(s, bud.mass)
-        bud.missing_right = found[CUT, at] & 1 if found[MISSING, at] else right_is_larger
-        if s.data.slots[best].is_category:
-            call(s.tasks[_CHOOSE_LEVELS], (s, node, child))
-        s.ready[s.n_ready] = node
-        s.n_ready += 1
+        found, at = growth.found, first + best
+        info.slot, info.gain, info.cut = best, best_gain, found[CUT, at] >> 1
+        info.left_gradient, info.left_hessian_count = found[GRADIENT, at], found[HESSIAN_COUNT, at]
+        right_is_larger = 2 * count_of(growth, info.left_hessian_count) < count_of(growth, info.hessian_count)
+        info.missing_right = found[CUT, at] & 1 if found[MISSING, at] else right_is_larger
+        if growth.data.slots[best].is_category:
+            call(growth.tasks[_CHOOSE_LEVELS], (growth, node, child))
+        growth.ready[growth.n_ready] = node
+        growth.n_ready += 1
 
-# %% ../../nbs/608_histogram_trees.ipynb #cdaee83c
+# %% ../../nbs/608_histogram_trees.ipynb #7067e806
 @kernel
-def _choose_levels(s: Any, node: int, child: int) -> int:
+def _choose_levels(growth: Growth, node: int, child: int) -> int:
     "Note the side of every bin for a node's categorical split. Levels that are absent follow the missing values."
-    bud, sides = s.buds[node], s.sides[node]
-    slot, n_levels = s.data.slots[bud.slot], s.found[N_LEVELS, child * len(s.data.slots) + bud.slot]
-    order = s.level_order[child, slot.first_edge : slot.first_edge + n_levels]
-    bud.missing_right = 2 * count_of(s, bud.left_mass) < count_of(s, bud.mass)
+    info, sides = growth.node_info[node], growth.sides[node]
+    slot, n_levels = (
+        growth.data.slots[info.slot],
+        growth.found[N_LEVELS, child * len(growth.data.slots) + info.slot],
+    )
+    order = growth.level_order[child, slot.first_edge : slot.first_edge + n_levels]
+    info.missing_right = 2 * count_of(growth, info.left_hessian_count) < count_of(growth, info.hessian_count)
     for t in range(n_levels):
         if order[t] == 0:
-            bud.missing_right = t > bud.cut
+            info.missing_right = t > info.cut
     for level in range(slot.n_edges):
-        sides[level] = bud.missing_right
+        sides[level] = info.missing_right
     for t in range(n_levels):
-        sides[unsigned(order[t])] = t > bud.cut
+        sides[unsigned(order[t])] = t > info.cut
     return 0
 
-# %% ../../nbs/608_histogram_trees.ipynb #a104afcb
+# %% ../../nbs/608_histogram_trees.ipynb #8874b5d5
 @inline
-def _write_question(s: Any, node: int) -> None:
-    bud, sides, record, progress = s.buds[node], s.sides[node], s.nodes[node], s.progress[0]
-    slot = s.data.slots[bud.slot]
-    edges, codes, n_codes = s.data.edges[slot.first_edge :], s.level_sums[0], 0
-    record.question = slot.column << FLAG_BITS | IS_SET * slot.is_category | MISSING_RIGHT * bud.missing_right
+def _write_question(growth: Growth, node: int) -> None:
+    info, sides, record, progress = (
+        growth.node_info[node],
+        growth.sides[node],
+        growth.nodes[node],
+        growth.progress[0],
+    )
+    slot = growth.data.slots[info.slot]
+    edges, codes, n_codes = growth.data.edges[slot.first_edge :], growth.level_sums[0], 0
+    record.question = (
+        slot.column << FLAG_BITS | IS_SET * slot.is_category | MISSING_RIGHT * info.missing_right
+    )
     if slot.is_category:
         for level in range(1, slot.n_edges):
             codes[unsigned(n_codes)] = edges[level - 1]
-            n_codes += sides[level] != bud.missing_right
+            n_codes += sides[level] != info.missing_right
         record.threshold, progress.n_words = (
             progress.n_words,
-            write_set(s.sets, progress.n_words, codes, n_codes),
+            write_set(growth.sets, progress.n_words, codes, n_codes),
         )
     else:
-        record.threshold, cut = edges[bud.cut - 1] if bud.cut else -np.inf, bud.cut
+        record.threshold, cut = edges[info.cut - 1] if info.cut else -np.inf, info.cut
         for level in range(slot.n_edges + 1):
             sides[level] = level > cut
-        sides[0] = bud.missing_right
+        sides[0] = info.missing_right
 
-# %% ../../nbs/608_histogram_trees.ipynb #270411a0
+# %% ../../nbs/608_histogram_trees.ipynb #e8d9777e
 @inline
-def _add_leaf(s: Any, pull: int, mass: int, depth: int, low: float, high: float) -> None:
-    progress = s.progress[0]
-    bud, record = s.buds[progress.n_nodes], s.nodes[progress.n_nodes]
-    bud.pull, bud.mass, bud.depth, bud.low, bud.high, bud.kept = pull, mass, depth, low, high, -1
+def _add_leaf(growth: Growth, gradient: int, hessian_count: int, depth: int, low: float, high: float) -> None:
+    progress = growth.progress[0]
+    info, record = growth.node_info[progress.n_nodes], growth.nodes[progress.n_nodes]
+    info.gradient, info.hessian_count, info.depth, info.low, info.high, info.kept = (
+        gradient,
+        hessian_count,
+        depth,
+        low,
+        high,
+        -1,
+    )
     record.threshold, record.jump, record.question = np.inf, 0, 0
     progress.n_nodes += 1
 
-# %% ../../nbs/608_histogram_trees.ipynb #e4effd28
+# %% ../../nbs/608_histogram_trees.ipynb #6eb11582
 @inline
-def _is_tall(s: Any, n_rows: int) -> bool:
-    return (s.partial.shape[1] > 0) & (n_rows >= s.min_kept * len(s.spans))
+def _counts_by_rows(growth: Growth, n_rows: int) -> bool:
+    "Whether a node is large enough for each part to count its own rows."
+    return (growth.partial.shape[1] > 0) & (n_rows >= growth.min_kept * len(growth.spans))
 
-# %% ../../nbs/608_histogram_trees.ipynb #25945534
+# %% ../../nbs/608_histogram_trees.ipynb #f03f5cf2
 @inline
-def _add_children(s: Any, node: int) -> None:
+def _add_children(growth: Growth, node: int) -> None:
     "Split `node`, and decide how the histograms of its children are to be made."
-    bud, left = s.buds[node], s.progress[0].n_nodes
-    s.nodes[node].jump = left - node
-    pull, mass, direction = bud.pull - bud.left_pull, bud.mass - bud.left_mass, s.direction[bud.slot]
-    middle = (step_of(s, bud, bud.left_pull, bud.left_mass) + step_of(s, bud, pull, mass)) / 2
+    info, left = growth.node_info[node], growth.progress[0].n_nodes
+    growth.nodes[node].jump = left - node
+    gradient, hessian_count, direction = (
+        info.gradient - info.left_gradient,
+        info.hessian_count - info.left_hessian_count,
+        growth.direction[info.slot],
+    )
+    middle = (
+        step_of(growth, info, info.left_gradient, info.left_hessian_count)
+        + step_of(growth, info, gradient, hessian_count)
+    ) / 2
     for side in range(2):
         sign = direction if side else -direction
-        _add_leaf(
-            s, pull if side else bud.left_pull, mass if side else bud.left_mass, bud.depth + 1,
-            middle if sign > 0 else bud.low, middle if sign < 0 else bud.high,
-        )  # fmt: skip
-    right_is_small = count_of(s, mass) < count_of(s, bud.left_mass)
-    s.small, s.large = left + right_is_small, left + 1 - right_is_small
-    wanted = _may_split(s, s.large)
-    if wanted and count_of(s, s.buds[s.large].mass) >= s.min_kept:
-        s.buds[s.large].kept = bud.kept
-    s.by_rows = wanted and _is_tall(s, count_of(s, s.buds[s.small].mass))
+        low, high = middle if sign > 0 else info.low, middle if sign < 0 else info.high
+        sums = (gradient, hessian_count) if side else (info.left_gradient, info.left_hessian_count)
+        _add_leaf(growth, sums[0], sums[1], info.depth + 1, low, high)
+    right_is_small = count_of(growth, hessian_count) < count_of(growth, info.left_hessian_count)
+    growth.small, growth.large = left + right_is_small, left + 1 - right_is_small
+    wanted = _may_split(growth, growth.large)
+    if wanted and count_of(growth, growth.node_info[growth.large].hessian_count) >= growth.min_kept:
+        growth.node_info[growth.large].kept = info.kept
+    growth.by_rows = wanted and _counts_by_rows(
+        growth, count_of(growth, growth.node_info[growth.small].hessian_count)
+    )
 
-# %% ../../nbs/608_histogram_trees.ipynb #5968b9d2
+# %% ../../nbs/608_histogram_trees.ipynb #188309e9
 @inline
-def _take_ready(s: Any) -> int:
-    "Remove the leaf with the highest gain from `s.ready`; or the latest, if all will be split in the end."
-    ready, best = s.ready, s.n_ready - 1
-    if s.best_first:
-        for t in range(s.n_ready):
-            best = t if s.buds[ready[t]].gain > s.buds[ready[best]].gain else best
-    s.n_ready -= 1
-    node, ready[best] = ready[best], ready[s.n_ready]
+def _take_ready(growth: Growth) -> int:
+    "Remove the leaf with the highest gain from `growth.ready`; or the latest, if all will be split in the end."
+    ready, best = growth.ready, growth.n_ready - 1
+    if growth.best_first:
+        for t in range(growth.n_ready):
+            best = t if growth.node_info[ready[t]].gain > growth.node_info[ready[best]].gain else best
+    growth.n_ready -= 1
+    node, ready[best] = ready[best], ready[growth.n_ready]
     return node
 
 # %% ../../nbs/608_histogram_trees.ipynb #1f4486f6
@@ -368,67 +356,83 @@ def _scale_for(total: float, bits: int) -> float:
     "The power of two that brings `total` just under `2**bits`."
     return math.ldexp(1.0, min(bits - math.frexp(total)[1], 1000))
 
-# %% ../../nbs/608_histogram_trees.ipynb #f93be3d0
+# %% ../../nbs/608_histogram_trees.ipynb #948cf6dd
 @inline
-def _start_tree(s: Any, output: int) -> None:
-    all_pull, all_curve = 0.0, 0.0
-    for block in range(len(s.sizes)):
-        all_pull, all_curve = all_pull + s.sizes[block, output, 0], all_curve + s.sizes[block, output, 1]
-    s.pull_scale, s.curve_scale = _scale_for(all_pull, 62), _scale_for(all_curve, 62 - s.count_bits)
-    s.l2, s.min_hessian = min(s.rules.l2 * s.curve_scale, 1e100), s.rules.min_hessian * s.curve_scale
-    s.small, s.large, s.n_ready, s.n_kept, s.by_rows = 0, -1, 0, 0, _is_tall(s, len(s.rows))
-    together(s.board, s.tasks[_ENTER], output)
-    pull, mass = 0, 0
-    for part in range(len(s.spans)):
-        pull, mass = pull + s.part_totals[part, 0], mass + s.part_totals[part, 1]
-    _add_leaf(s, pull, mass, 0, -np.inf, np.inf)
+def _start_tree(growth: Growth, output: int) -> None:
+    all_gradient, all_hessian = 0.0, 0.0
+    for block in range(len(growth.sizes)):
+        all_gradient, all_hessian = (
+            all_gradient + growth.sizes[block, output, 0],
+            all_hessian + growth.sizes[block, output, 1],
+        )
+    growth.gradient_scale, growth.hessian_scale = (
+        _scale_for(all_gradient, 62),
+        _scale_for(all_hessian, 62 - growth.count_bits),
+    )
+    growth.l2, growth.min_hessian = (
+        min(growth.rules.l2 * growth.hessian_scale, 1e100),
+        growth.rules.min_hessian * growth.hessian_scale,
+    )
+    growth.small, growth.large, growth.n_ready, growth.n_kept, growth.by_rows = (
+        0,
+        -1,
+        0,
+        0,
+        _counts_by_rows(growth, len(growth.rows)),
+    )
+    run_parts(growth.control, growth.tasks[_ENTER], output)
+    gradient, hessian_count = 0, 0
+    for part in range(len(growth.spans)):
+        gradient, hessian_count = (
+            gradient + growth.part_totals[part, 0],
+            hessian_count + growth.part_totals[part, 1],
+        )
+    _add_leaf(growth, gradient, hessian_count, 0, -np.inf, np.inf)
 
-# %% ../../nbs/608_histogram_trees.ipynb #cc52e1fb
+# %% ../../nbs/608_histogram_trees.ipynb #dfe04d81
 @inline
-def _search_new_leaves(s: Any, parent: int) -> None:
-    small, squares = s.buds[s.small], 0
-    for part in range(len(s.spans)):
-        squares += s.part_totals[part, 2]
+def _search_new_leaves(growth: Growth, parent: int) -> None:
+    small, squares = growth.node_info[growth.small], 0
+    for part in range(len(growth.spans)):
+        squares += growth.part_totals[part, 2]
     small.squares = squares
     if parent >= 0:
-        s.buds[s.large].squares = s.buds[parent].squares - squares
-    if _may_split(s, max(s.large, 0)):
-        if count_of(s, small.mass) > s.min_kept and s.n_kept < len(s.kept):
-            small.kept, s.n_kept = s.n_kept, s.n_kept + 1
-        together(s.board, s.tasks[_SEARCH], np.int64(0))
+        growth.node_info[growth.large].squares = growth.node_info[parent].squares - squares
+    if _may_split(growth, max(growth.large, 0)):
+        if count_of(growth, small.hessian_count) > growth.min_kept and growth.n_kept < len(growth.kept):
+            small.kept, growth.n_kept = growth.n_kept, growth.n_kept + 1
+        run_parts(growth.control, growth.tasks[_SEARCH], np.int64(0))
         for child in range(1 + (parent >= 0)):
-            node = s.large if child else s.small
-            if _may_split(s, node):
-                _choose_split(s, node, child)
+            node = growth.large if child else growth.small
+            if _may_split(growth, node):
+                _choose_split(growth, node, child)
 
-# %% ../../nbs/608_histogram_trees.ipynb #f1b57ef3
+# %% ../../nbs/608_histogram_trees.ipynb #b97cc431
 @kernel
-def _grow_a_while(s: Any, _: int, output: int) -> int:
+def _grow_a_while(growth: Growth, _: int, output: int) -> int:
     "Grow the tree of `output`. Return the number of its nodes, or 0 if it is time to pause."
-    progress, work = s.progress[0], 0
+    progress, work = growth.progress[0], 0
     while work < _WORK_BETWEEN_PAUSES:
         node = -1
         if progress.n_nodes == 0:
-            _start_tree(s, output)
-        elif s.n_ready == 0 or progress.n_nodes == 2 * s.rules.max_leaves - 1:
-            together(s.board, s.tasks[_LABEL], progress.n_nodes)
+            _start_tree(growth, output)
+        elif growth.n_ready == 0 or progress.n_nodes == 2 * growth.rules.max_leaves - 1:
+            run_parts(growth.control, growth.tasks[_LABEL], progress.n_nodes)
             return progress.n_nodes
         else:
-            node = _take_ready(s)
-            _write_question(s, node)
-            _add_children(s, node)
-            together(s.board, s.tasks[_DIVIDE], node)
-        _search_new_leaves(s, node)
-        work += count_of(s, s.buds[max(node, 0)].mass) * len(s.candidates) + 4 * s.kept.shape[1]
+            node = _take_ready(growth)
+            _write_question(growth, node)
+            _add_children(growth, node)
+            run_parts(growth.control, growth.tasks[_DIVIDE], node)
+        _search_new_leaves(growth, node)
+        work += (
+            count_of(growth, growth.node_info[max(node, 0)].hessian_count) * len(growth.candidates)
+            + 4 * growth.kept.shape[1]
+        )
     return 0
 
 
 _WORK_BETWEEN_PAUSES = 2**28
-
-# %% ../../nbs/608_histogram_trees.ipynb #94231a83
-@kernel
-def _park(growth: _Growth, memory: Array) -> None:
-    park(growth, memory)
 
 # %% ../../nbs/608_histogram_trees.ipynb #cc9a6ba1
 def _integers(n_rows: int, length: int) -> Array:
@@ -455,7 +459,7 @@ def _room_for_histograms(data: Binned, rules: Rules, n: int, parts: int) -> dict
 
 _KEPT_BYTES = 2**28
 
-# %% ../../nbs/608_histogram_trees.ipynb #5866d929
+# %% ../../nbs/608_histogram_trees.ipynb #09161d9c
 def _room_for_levels(data: Binned, rules: Rules, parts: int) -> dict:
     slots = data.slots[(data.slots["is_category"] > 0) & (data.slots["n_edges"] > 1)]
     n_levels = int(slots["n_edges"].max(initial=1))
@@ -463,35 +467,36 @@ def _room_for_levels(data: Binned, rules: Rules, parts: int) -> dict:
     return dict(
         level_order=_integers(2, len(data.edges) if data.slots["is_category"].any() else 0),
         level_sums=_integers(parts, 2 * n_levels + DIGITS),
-        level_steps=np.empty((parts, n_levels + LANES)),
+        level_stats=np.empty((parts, 2, n_levels + LANES)),
         sets=np.empty(rules.max_leaves * (top_code // 32 + 2), np.int32),
     )
 
-# %% ../../nbs/608_histogram_trees.ipynb #4d4484ed
-def _new_growth(data: Binned, descent: Descent, team: Team, seed: int) -> _Growth:
+# %% ../../nbs/608_histogram_trees.ipynb #bc9dab36
+def _new_growth(data: Binned, descent: Descent, team: Team, seed: int) -> Growth:
     shared, columns, parts = descent.fields, data.slots["column"], team.size
     rules, n, n_nodes, used = shared.rules, len(shared.y), len(shared.nodes), np.flatnonzero(columns >= 0)
-    return _Growth(
-        data, rules, team.board, np.zeros(6, np.int64), shared.direction[columns].astype(float),
+    return Growth(
+        data, rules, team.control, np.zeros(6, np.int64), shared.direction[columns].astype(float),
         used[np.argsort(columns[used])],
         shared.gradient, shared.hessian, shared.sizes, shared.in_sample, shared.nodes, shared.leaf_of,
         pairs=_integers(1, 2 * n)[0, : 2 * n].reshape(n, 2), rows=np.empty(n, np.uint32),
         keys=np.empty(n, np.uint8), spare=np.empty(n, np.uint32),
         spans=np.empty((parts, n_nodes + 4, 4), np.int64), part_totals=_integers(parts, 16),
-        buds=np.zeros(n_nodes, BUD), sides=np.empty((n_nodes, data.groups["height"].max()), np.uint8),
+        node_info=np.zeros(n_nodes, NODE_INFO),
+        sides=np.empty((n_nodes, data.groups["height"].max()), np.uint8),
         ready=np.empty(n_nodes, np.int64), progress=np.zeros(1, _PROGRESS), stream=new_stream(seed, "columns"),
         count_bits=n.bit_length(), min_leaf=rules.min_leaf, constrained=bool(shared.direction.any()),
         best_first=rules.max_leaves < min(n // rules.min_leaf, 2 ** min(rules.max_depth, 31)),
         **_room_for_histograms(data, rules, n, parts), **_room_for_levels(data, rules, parts),
     )  # fmt: skip
 
-# %% ../../nbs/608_histogram_trees.ipynb #a1c1b031
+# %% ../../nbs/608_histogram_trees.ipynb #5835e51d
 class HistogramGrower:
     "Grows trees on the derivatives of a `Descent`, and writes their nodes and each row's leaf into it."
 
     def __init__(self, data: Binned, descent: Descent, team: Team, seed: int) -> None:
         growth = _new_growth(data, descent, team, seed)
-        self.team, self.workspace, self.sets = team, Workspace(growth, _park), growth.sets
+        self.team, self.workspace, self.sets = team, Workspace(growth), growth.sets
         descent.fields.has_missing[data.slots["column"][np.sort(growth.candidates)]] = np.append(
             data.narrow.min(axis=1) == 0, data.wide.min(axis=1) == 0
         )

@@ -5,27 +5,22 @@
 # %% auto #0
 __all__ = ['Masks', 'build_masks', 'sum_by_masks']
 
-# %% ../../nbs/612_masks.ipynb #2abb6d3d
-from typing import Any, NamedTuple
+# %% ../../nbs/612_masks.ipynb #bba00a9d
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from .bins import find_bins
 from ..runtime.jit import Array, inline, kernel, unsigned
 from ..runtime.threads import in_parallel, slices
-from ..runtime.vectors import LANES, aligned_zeros, load, spread, store
+from ..runtime.vectors import LANES, aligned_zeros, load, lowest_bit, spread, store
 from ..trees.layout import FLAG_BITS, IS_SET, Trees, goes_right
 
-# %% ../../nbs/612_masks.ipynb #6492fed0
+# %% ../../nbs/612_masks.ipynb #e60603ac
 class Masks(NamedTuple):
     "Trees as tables. A block is the trees of one output whose masks fill one cache line."
 
-    columns: (
-        Array  # (columns asked about, 4): the column, where its edges begin and end, and 1 for categories
-    )
+    columns: Array  # (columns asked about, 4): the column, the span of its edges, and 1 for categories
     edges: Array
     blocks: Array  # (blocks, 4): the output, where the block's uses begin and end, and the bits of a tree
     uses: Array  # (uses, 2): a row of `columns`, and where its lines for this block start in `table`
@@ -109,23 +104,15 @@ def build_masks(trees: Trees, n_outputs: int, n_levels: Array) -> Masks | None:
 _LINES_PER_WALK = 12  # walking down one tree takes about as long as reading this many lines
 _TABLE_BYTES = 2**26
 
-# %% ../../nbs/612_masks.ipynb #5ee88c50
-@intrinsic
-def _lowest_bit(typing: Any, word: Any) -> tuple:
-    "The position of the lowest bit of a non-zero `word`."
-    return types.uint64(types.int64), lambda context, builder, _, args: builder.cttz(
-        args[0], ir.IntType(1)(1)
-    )
-
-# %% ../../nbs/612_masks.ipynb #de561a54
+# %% ../../nbs/612_masks.ipynb #9176e944
 @inline
 def _add_exits(words: Array, at: int, values: Array, paired: bool, total: float) -> float:
     "Add the value of each tree's leftmost possible leaf to `total`."
     for lane in range(LANES):
         word = words[unsigned(at + lane)]
-        total += values[unsigned(64 * lane) + _lowest_bit(word)]
+        total += values[unsigned(64 * lane) + lowest_bit(word)]
         if paired:
-            total += values[unsigned(64 * lane + 32) + _lowest_bit(word >> 32)]
+            total += values[unsigned(64 * lane + 32) + lowest_bit(word >> 32)]
     return total
 
 # %% ../../nbs/612_masks.ipynb #4b69bfd1

@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['CompiledCriterion', 'compile_loops', 'compile_criterion']
 
-# %% ../../nbs/108_compiled_criteria.ipynb #4308a1b6
+# %% ../../nbs/108_compiled_criteria.ipynb #9ac9083c
 import functools
-import hashlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.core.errors import NumbaError
 
 from . import Criterion
-from ..runtime.jit import Array, address_of, fingerprint, inline, is_ours, kernel
+from ..runtime.cache import digest
+from ..runtime.jit import Array, address_of, inline, is_ours, kernel
 from treeweights_nb.runtime.user_code import (
+    COMPILE_ERRORS,
     as_record,
     captured,
     checked,
@@ -60,7 +60,7 @@ def _joint_gains(score: Callable, record: np.dtype) -> Callable:
 
     return gains
 
-# %% ../../nbs/108_compiled_criteria.ipynb #1b8b91ee
+# %% ../../nbs/108_compiled_criteria.ipynb #392c2758
 def _prefix_scores(score_prefixes: Callable, record: np.dtype) -> Callable:
     def prefixes(settings: Array, y: Array, weight: Array, order: Array, scores: Array, spare: Array) -> int:
         score_prefixes(as_record(settings, record), y, weight, order, scores, spare)
@@ -68,14 +68,14 @@ def _prefix_scores(score_prefixes: Callable, record: np.dtype) -> Callable:
 
     return prefixes
 
-
+# %% ../../nbs/108_compiled_criteria.ipynb #df188e0e
 def _node_amounts(describe: Callable, record: np.dtype) -> Callable:
     def amounts_of(settings: Array, y: Array, weight: Array, amounts: Array) -> int:
         return describe(as_record(settings, record), y, weight, amounts)
 
     return amounts_of
 
-
+# %% ../../nbs/108_compiled_criteria.ipynb #563a30f8
 _BYTES, _INTEGERS, _VECTOR, _MATRIX = (
     np.empty(1, np.uint8),
     np.empty(1, np.int64),
@@ -119,19 +119,18 @@ def _tilted_gains(score: Callable, record: np.dtype) -> Callable:
 
 _EXAMPLES |= {_tilted_amounts: _EXAMPLES[_node_amounts], _tilted_gains: _EXAMPLES[_separate_gains]}
 
-# %% ../../nbs/108_compiled_criteria.ipynb #b613ec58
+# %% ../../nbs/108_compiled_criteria.ipynb #4a156314
 @functools.cache
 def _compile(make_loop: Callable, method: Callable, record: np.dtype, constants: tuple) -> Any:
     "The compiled loop, which must stay alive. New values of the method's `constants` compile it afresh."
     ours = is_ours(method)
     loop = make_loop(inline(method) if ours else checked(method), record)
     if ours:  # each loop needs a cache file, and a symbol, of its own
-        fields = hashlib.sha256(str(record).encode()).hexdigest()[:8]
-        loop.__qualname__ += f"_{method.__qualname__}_{fingerprint(method.__module__)}_{fields}"
-    compiled = kernel(loop, cache=ours)
+        loop.__qualname__ += f"_{method.__qualname__}_{digest(record)}"
+    compiled = kernel(loop, method)
     try:
         address_of(compiled, *_EXAMPLES[make_loop])
-    except (NumbaError, KeyError) as error:
+    except COMPILE_ERRORS as error:
         raise TypeError(explain_failure(method, error)) from None
     return compiled
 
@@ -145,7 +144,7 @@ class CompiledCriterion(NamedTuple):
     bounded: bool
     ordered: bool
 
-# %% ../../nbs/108_compiled_criteria.ipynb #eb07ca5a
+# %% ../../nbs/108_compiled_criteria.ipynb #8bae8129
 def compile_loops(criterion: Criterion, may_tilt: bool = False) -> tuple[Array, Any, Any]:
     """The settings, and the compiled loops that describe a node and score its cuts.
 
@@ -157,7 +156,7 @@ def compile_loops(criterion: Criterion, may_tilt: bool = False) -> tuple[Array, 
         loops.append(_compile(make_loop, method, settings.dtype, () if is_ours(method) else captured(method)))
     return settings.view(np.uint8), loops[0], loops[1]
 
-
+# %% ../../nbs/108_compiled_criteria.ipynb #87594bd4
 def _choose_loops(criterion: Criterion) -> dict[str, Callable]:
     if criterion.ordered:
         return {"describe": _node_amounts, "score_prefixes": _prefix_scores}

@@ -6,13 +6,13 @@
 __all__ = ['rank_of', 'is_constant', 'count_lanes', 'fill_lanes', 'keep_best_lane', 'part_two_rows', 'note_neighbours',
            'write_threshold']
 
-# %% ../../nbs/205_missing_values.ipynb #2ea6eb5a
+# %% ../../nbs/205_missing_values.ipynb #6c5ea8f7
 from typing import Any
 
 import numpy as np
 
 from .ranks import MISSING
-from .search import score_cuts
+from .search import Search, score_cuts
 from .split import bucket_bits
 from ..runtime.jit import Array, call, inline, unsigned
 from treeweights_nb.runtime.vectors import (
@@ -30,43 +30,45 @@ from treeweights_nb.runtime.vectors import (
 from ..support.sort import pack, payload_of
 from ..trees.layout import FLAG_BITS, MISSING_RIGHT, midpoint
 
-# %% ../../nbs/205_missing_values.ipynb #260e7ec8
+# %% ../../nbs/205_missing_values.ipynb #b96b4a2e
 @inline
-def rank_of(s: Any, row: int, column: int) -> int:
-    return s.data.ranks[unsigned(row * s.data.row_step + column * s.data.column_step)]
+def rank_of(search: Search, row: int, column: int) -> int:
+    return search.data.ranks[unsigned(row * search.data.row_step + column * search.data.column_step)]
 
 
 @inline
-def is_constant(s: Any, rows: Array, column: int) -> bool:
+def is_constant(search: Search, rows: Array, column: int) -> bool:
     "Whether `rows` all have one value in `column`. Usually the second row settles it."
-    first = rank_of(s, rows[0], column)
+    first = rank_of(search, rows[0], column)
     for i in range(1, len(rows)):
-        if rank_of(s, rows[i], column) != first:
+        if rank_of(search, rows[i], column) != first:
             return False
     return True
 
-# %% ../../nbs/205_missing_values.ipynb #5871f005
+# %% ../../nbs/205_missing_values.ipynb #dd5ef41e
 @inline
-def count_lanes(s: Any, column: int) -> int:
+def count_lanes(search: Search, column: int) -> int:
     "How many lanes it takes to try every useful cut of `column`."
-    return s.n_totals if s.data.n_levels[column] else 1 + s.data.has_missing[column]
+    return search.n_totals if search.data.n_levels[column] else 1 + search.data.has_missing[column]
 
-# %% ../../nbs/205_missing_values.ipynb #236c728d
+# %% ../../nbs/205_missing_values.ipynb #c401d8d4
 @inline
-def fill_lanes(s: Any, rows: Array) -> None:
-    "Set the keys, ranges and discounts of the `s.n_lanes` lanes, whose columns and variants are chosen."
-    ranks, step, keys, k = s.data.ranks, s.data.row_step, s.keys, len(rows)
+def fill_lanes(search: Search, rows: Array) -> None:
+    "Set the keys, ranges and discounts of the `search.n_lanes` lanes, whose columns and variants are chosen."
+    ranks, step, keys, k = search.data.ranks, search.data.row_step, search.keys, len(rows)
     for lane in range(LANES):
-        s.lane_offset[lane] = s.lane_column[lane if lane < s.n_lanes else 0] * s.data.column_step
-        s.lane_discount[lane] = 1.0 if lane < s.n_lanes else np.nan
-    offsets = load(s.lane_offset, 0)
+        search.lane_offset[lane] = (
+            search.lane_column[lane if lane < search.n_lanes else 0] * search.data.column_step
+        )
+        search.lane_discount[lane] = 1.0 if lane < search.n_lanes else np.nan
+    offsets = load(search.lane_offset, 0)
     for i in range(k):
         if step > 1 and i + _AHEAD < k:
             prefetch(ranks, rows[i + _AHEAD] * step)
             prefetch(ranks, rows[i + _AHEAD] * step + step - 1)
         store(keys, i * LANES, gather(ranks, rows[i] * step, offsets))
-    if s.order_levels:
-        call(s.order_levels, (s,))
+    if search.levels_to_keys:
+        call(search.levels_to_keys, (search,))
     lowest = low = spread(np.int32(2**31 - 1))
     high = spread(np.int32(0))
     for i in range(k):
@@ -76,62 +78,66 @@ def fill_lanes(s: Any, rows: Array) -> None:
             where(key > MISSING, minimum(low, key), low),
             maximum(high, key),
         )
-    store(s.lane_first, 0, low)
-    store(s.lane_last, 0, high)
+    store(search.lane_first, 0, low)
+    store(search.lane_last, 0, high)
     if any_of(lowest == MISSING):
         gap = ((high - low) >> (bucket_bits(k) - 2)) + 1
-        stand_in = where(load(s.lane_variant, 0) == 0, low - gap, high + gap)
+        stand_in = where(load(search.lane_variant, 0) == 0, low - gap, high + gap)
         for i in range(k):
             key = load(keys, i * LANES)
             store(keys, i * LANES, where(key == MISSING, stand_in, key))
         low = where(lowest == MISSING, minimum(low, stand_in), low)
         high = where(lowest == MISSING, maximum(high, stand_in), high)
-    store(s.lane_low, 0, low)
-    store(s.lane_high, 0, high)
+    store(search.lane_low, 0, low)
+    store(search.lane_high, 0, high)
 
 
 _AHEAD = 32
 
-# %% ../../nbs/205_missing_values.ipynb #b6e7ab26
+# %% ../../nbs/205_missing_values.ipynb #cd2d777a
 @inline
-def keep_best_lane(s: Any) -> None:
+def keep_best_lane(search: Search) -> None:
     "If the best split so far lies in these lanes, save its keys before other columns replace them."
-    if s.best_lane >= 0:
-        keys, best_keys, lane = s.keys, s.best_keys, s.best_lane
-        for i in range(s.n_rows):
+    if search.best_lane >= 0:
+        keys, best_keys, lane = search.keys, search.best_keys, search.best_lane
+        for i in range(search.n_rows):
             best_keys[i] = keys[unsigned(i * LANES + lane)]
-        s.best_column, s.best_discount, s.best_lane = s.lane_column[lane], s.lane_discount[lane], -1
+        search.best_column, search.best_discount, search.best_lane = (
+            search.lane_column[lane],
+            search.lane_discount[lane],
+            -1,
+        )
 
-# %% ../../nbs/205_missing_values.ipynb #5777a2fa
+# %% ../../nbs/205_missing_values.ipynb #4d6a2308
 @inline
-def part_two_rows(s: Any, rows: Array, column: int) -> None:
+def part_two_rows(search: Search, rows: Array, column: int) -> None:
     "Make the only cut of two rows that differ in `column` the best split, if the criterion allows it."
-    keys, cuts = s.best_keys, s.along
-    keys[0], keys[1] = rank_of(s, rows[0], column), rank_of(s, rows[1], column)
+    keys, cuts = search.best_keys, search.along
+    keys[0], keys[1] = rank_of(search, rows[0], column), rank_of(search, rows[1], column)
     left = unsigned(keys[1] < keys[0])
-    for j in range(s.n_totals):
-        cuts.sums[j, 0] = s.amounts[j, left]
-    cuts.weight[0] = s.node_weight[left]
-    score_cuts(s, cuts.sums, s.totals[: s.n_totals], cuts.weight, cuts.gain[:1])
+    for j in range(search.n_totals):
+        cuts.sums[j, 0] = search.amounts[j, left]
+    cuts.weight[0] = search.node_weight[left]
+    score_cuts(search, cuts.sums, search.totals[: search.n_totals], cuts.weight, cuts.gain[:1])
     if cuts.gain[0] > -np.inf:
-        s.best_gain, s.best_discount, s.best_column = cuts.gain[0], 1.0, column
-        s.best_key, s.best_weight = keys[left], cuts.weight[0]
+        search.best_gain, search.best_discount, search.best_column = cuts.gain[0], 1.0, column
+        search.best_key, search.best_weight = keys[left], cuts.weight[0]
 
-# %% ../../nbs/205_missing_values.ipynb #8683194a
+# %% ../../nbs/205_missing_values.ipynb #cfadd161
 @inline
-def note_neighbours(s: Any, rows: Array, node: Any) -> tuple[int, int]:
+def note_neighbours(search: Search, rows: Array, node: Any) -> tuple[int, int]:
     "Write the best split's numeric column into the record `node`; return the rows just below and above the cut."
-    keys, column, cut = s.best_keys, s.best_column, s.best_key
+    keys, column, cut = search.best_keys, search.best_column, search.best_key
     # Unsigned distances from the cut wrap round for the rows on the other side, so no branch is needed.
     edge = unsigned(pack(cut + 1, 0))
     down = up = ~unsigned(0)
     for i in range(len(rows)):
         item = unsigned(pack(keys[i], rows[i]))
         down, up = min(down, edge - item - unsigned(1)), min(up, item - edge)
-    missing_right = 2 * s.best_weight < s.mass
-    if s.data.has_missing[column]:
+    missing_right = 2 * search.best_weight < search.mass
+    if search.data.has_missing[column]:
         for i in range(len(rows)):
-            if rank_of(s, rows[i], column) == MISSING:
+            if rank_of(search, rows[i], column) == MISSING:
                 missing_right = keys[i] > cut
                 break
     node.question = column << FLAG_BITS | MISSING_RIGHT * missing_right

@@ -43,13 +43,13 @@ class Limits(NamedTuple):
     max_leaves: int = 0  # 0 for no limit
     min_decrease: float = 0.0  # of the gain, for each unit of the root's weight
 
-# %% ../../nbs/207_grow.ipynb #465f6a13
+# %% ../../nbs/207_grow.ipynb #77acef23
 _SPAN = np.dtype(
     [(name, np.int32) for name in ("begin", "middle", "end", "depth", "n_constant", "below", "above")]
 )
 _PROGRESS = np.dtype([(name, np.int64) for name in ("n_nodes", "n_unsearched", "n_ready", "n_words")])
 
-
+# %% ../../nbs/207_grow.ipynb #92f2172d
 class _Growth(NamedTuple):
     limits: Limits
     min_gain: float
@@ -66,37 +66,37 @@ class _Growth(NamedTuple):
     stream: Array
     leaf_of: Array
 
-# %% ../../nbs/207_grow.ipynb #ba510dc8
+# %% ../../nbs/207_grow.ipynb #58cbfb94
 @inline
-def _search_columns(s: Any, g: Any, rows: Array, span: Any) -> None:
+def _search_columns(search: Search, growth: _Growth, rows: Array, span: Any) -> None:
     "Search the node's draw of columns, a set of lanes at a time."
-    columns = g.columns
-    budget = g.limits.max_features
+    columns = growth.columns
+    budget = growth.limits.max_features
     drawn, column, variant, n_variants = np.int64(span.n_constant), 0, 0, 0
     while True:
         n_lanes = 0
         while n_lanes < LANES and (variant < n_variants or (budget > 0 and drawn < len(columns))):
             if variant == n_variants:
-                pick = unsigned(drawn + random_below(g.stream, len(columns) - drawn))
+                pick = unsigned(drawn + random_below(growth.stream, len(columns) - drawn))
                 column, columns[pick] = columns[pick], columns[unsigned(drawn)]
                 columns[unsigned(drawn)] = column
                 drawn += 1
-                if is_constant(s, rows, column):
+                if is_constant(search, rows, column):
                     columns[drawn - 1], columns[span.n_constant] = columns[span.n_constant], column
                     span.n_constant += 1
                     continue
-                if len(rows) == 2 and not s.criterion.ordered:
-                    return part_two_rows(s, rows, column)
-                budget, variant, n_variants = budget - 1, 0, count_lanes(s, column)
-            s.lane_column[unsigned(n_lanes)], s.lane_variant[unsigned(n_lanes)] = column, variant
+                if len(rows) == 2 and not search.criterion.ordered:
+                    return part_two_rows(search, rows, column)
+                budget, variant, n_variants = budget - 1, 0, count_lanes(search, column)
+            search.lane_column[unsigned(n_lanes)], search.lane_variant[unsigned(n_lanes)] = column, variant
             n_lanes, variant = n_lanes + 1, variant + 1
         if n_lanes == 0:
             return
-        s.n_lanes = n_lanes
-        fill_lanes(s, rows)
-        search_lanes(s)
-        keep_best_lane(s)
-        if budget > 0 and drawn < len(columns) and is_unbeatable(s):
+        search.n_lanes = n_lanes
+        fill_lanes(search, rows)
+        search_lanes(search)
+        keep_best_lane(search)
+        if budget > 0 and drawn < len(columns) and is_unbeatable(search):
             return
 
 # %% ../../nbs/207_grow.ipynb #f2762705
@@ -112,53 +112,58 @@ def partition(rows: Array, keys: Array, cut: int, spare: Array) -> int:
         rows[unsigned(n_left + i)] = spare[i]
     return n_left
 
-# %% ../../nbs/207_grow.ipynb #cebd8261
+# %% ../../nbs/207_grow.ipynb #48427f68
 @inline
-def _find_split(s: Any, g: Any, node: int) -> bool:
+def _find_split(search: Search, growth: _Growth, node: int) -> bool:
     "Search a node. If it should split, write its question and gain, and partition its rows."
-    span, progress = g.spans[node], g.progress[0]
-    rows = g.rows[span.begin : span.end]
-    if not enter_node(s, rows, g.weight):
+    span, progress = growth.spans[node], growth.progress[0]
+    rows = growth.rows[span.begin : span.end]
+    if not enter_node(search, rows, growth.weight):
         return False
-    _search_columns(s, g, rows, span)
-    gain = max(s.best_gain / s.best_discount, 0.0)
-    if s.best_column < 0 or gain * (1 + TIE) < g.min_gain:
+    _search_columns(search, growth, rows, span)
+    gain = max(search.best_gain if search.boosting else search.best_gain / search.best_discount, 0.0)
+    if search.best_column < 0 or gain * (1 + TIE) < growth.min_gain:
         return False
-    if s.data.n_levels[s.best_column]:
-        progress.n_words = call(s.write_levels, (s, rows, g.nodes[node:], g.sets, progress.n_words))
+    if search.data.n_levels[search.best_column]:
+        progress.n_words = call(
+            search.write_levels, (search, rows, growth.nodes[node:], growth.sets, progress.n_words)
+        )
     else:
-        span.below, span.above = note_neighbours(s, rows, g.nodes[node])
-    g.gain[node], span.middle = gain, span.begin + partition(rows, s.best_keys, s.best_key, s.keys)
+        span.below, span.above = note_neighbours(search, rows, growth.nodes[node])
+    growth.gain[node], span.middle = (
+        gain,
+        span.begin + partition(rows, search.best_keys, search.best_key, search.keys),
+    )
     return span.begin < span.middle < span.end
 
-# %% ../../nbs/207_grow.ipynb #5ec062fc
+# %% ../../nbs/207_grow.ipynb #d0fbab05
 @inline
-def _add_node(g: Any, begin: int, end: int, depth: int, n_constant: int) -> None:
+def _add_node(growth: _Growth, begin: int, end: int, depth: int, n_constant: int) -> None:
     "Append a node, and queue it for a search if the limits allow."
-    progress, limits = g.progress[0], g.limits
-    span = g.spans[progress.n_nodes]
+    progress, limits = growth.progress[0], growth.limits
+    span = growth.spans[progress.n_nodes]
     span.begin, span.end, span.depth, span.n_constant = begin, end, depth, n_constant
-    g.nodes[progress.n_nodes].jump = 0
-    g.unsearched[progress.n_unsearched] = progress.n_nodes
+    growth.nodes[progress.n_nodes].jump = 0
+    growth.unsearched[progress.n_unsearched] = progress.n_nodes
     progress.n_unsearched += (depth < limits.max_depth) & (
         end - begin >= max(limits.min_split, 2 * limits.min_leaf)
     )
     progress.n_nodes += 1
 
-# %% ../../nbs/207_grow.ipynb #e39d2063
+# %% ../../nbs/207_grow.ipynb #24cf0a23
 @inline
-def _push_ready(g: Any, node: int) -> None:
-    ready, at = g.ready, g.progress[0].n_ready
-    g.progress[0].n_ready += 1
-    while at > 0 and g.gain[ready[(at - 1) >> 1]] < g.gain[node]:
+def _push_ready(growth: _Growth, node: int) -> None:
+    ready, at = growth.ready, growth.progress[0].n_ready
+    growth.progress[0].n_ready += 1
+    while at > 0 and growth.gain[ready[(at - 1) >> 1]] < growth.gain[node]:
         ready[at], at = ready[(at - 1) >> 1], (at - 1) >> 1
     ready[at] = node
 
-
+# %% ../../nbs/207_grow.ipynb #7603af7f
 @inline
-def _pop_ready(g: Any) -> int:
-    g.progress[0].n_ready -= 1
-    ready, gain, n = g.ready, g.gain, g.progress[0].n_ready
+def _pop_ready(growth: _Growth) -> int:
+    growth.progress[0].n_ready -= 1
+    ready, gain, n = growth.ready, growth.gain, growth.progress[0].n_ready
     best, last, at = ready[0], ready[n], 0
     while 2 * at + 1 < n:
         child = 2 * at + 1 + (2 * at + 2 < n and gain[ready[2 * at + 2]] > gain[ready[2 * at + 1]])
@@ -168,45 +173,48 @@ def _pop_ready(g: Any) -> int:
     ready[at] = last
     return best
 
-# %% ../../nbs/207_grow.ipynb #e47adf62
+# %% ../../nbs/207_grow.ipynb #3ec7c4dd
 @inline
-def _finish(g: Any, X: Array) -> None:
+def _finish(growth: _Growth, X: Array) -> None:
     "Close the leaves and write the thresholds."
-    nodes, rows, leaf_of = g.nodes, g.rows, g.leaf_of
-    for node in range(g.progress[0].n_nodes):
+    nodes, rows, leaf_of = growth.nodes, growth.rows, growth.leaf_of
+    for node in range(growth.progress[0].n_nodes):
         if nodes[node].jump == 0:
-            nodes[node].threshold, nodes[node].question, g.gain[node] = np.inf, 0, 0
-            for i in range(g.spans[node].begin, g.spans[node].end):
+            nodes[node].threshold, nodes[node].question, growth.gain[node] = np.inf, 0, 0
+            for i in range(growth.spans[node].begin, growth.spans[node].end):
                 leaf_of[unsigned(rows[unsigned(i)])] = node
         elif not nodes[node].question & IS_SET:
-            write_threshold(X, g.spans[node].below, g.spans[node].above, nodes[node])
+            write_threshold(X, growth.spans[node].below, growth.spans[node].above, nodes[node])
 
-# %% ../../nbs/207_grow.ipynb #5903aa8e
+# %% ../../nbs/207_grow.ipynb #f06364e9
 @kernel
-def _grow_a_while(search: Search, growth: _Growth) -> bool:
+def _grow_a_while(search_fields: Search, growth_fields: _Growth) -> bool:
     "Grow until the tree is done (True), or it is time to pause, or `sets` may be too short."
-    s, g = share(search), share(growth)
-    progress, max_leaves, work = g.progress[0], g.limits.max_leaves, 0
+    search: Search = share(search_fields)
+    growth: _Growth = share(growth_fields)
+    progress, max_leaves, work = growth.progress[0], growth.limits.max_leaves, 0
     if progress.n_nodes == 0:
-        _add_node(g, 0, len(g.rows), 0, 0)
+        _add_node(growth, 0, len(growth.rows), 0, 0)
     while progress.n_unsearched + progress.n_ready > 0 and progress.n_nodes != 2 * max_leaves - 1:
-        if work > _WORK_BETWEEN_PAUSES or progress.n_words + len(s.level_place) + SET_SLACK > len(g.sets):
+        if work > _WORK_BETWEEN_PAUSES or progress.n_words + len(search.level_place) + SET_SLACK > len(
+            growth.sets
+        ):
             return False
         if progress.n_unsearched and (max_leaves or not progress.n_ready):
             progress.n_unsearched -= 1
-            node = g.unsearched[progress.n_unsearched]
-            work += (g.spans[node].end - g.spans[node].begin) * g.limits.max_features
-            if _find_split(s, g, node):
-                _push_ready(g, node)
+            node = growth.unsearched[progress.n_unsearched]
+            work += (growth.spans[node].end - growth.spans[node].begin) * growth.limits.max_features
+            if _find_split(search, growth, node):
+                _push_ready(growth, node)
         else:
-            node = _pop_ready(g)
-            span = g.spans[node]
-            g.nodes[node].jump = progress.n_nodes - node
+            node = _pop_ready(growth)
+            span = growth.spans[node]
+            growth.nodes[node].jump = progress.n_nodes - node
             # Only depth-first order leaves a node's constant columns at the front for its descendants.
             n_constant = 0 if max_leaves else span.n_constant
-            _add_node(g, span.begin, span.middle, span.depth + 1, n_constant)
-            _add_node(g, span.middle, span.end, span.depth + 1, n_constant)
-    _finish(g, s.data.X)
+            _add_node(growth, span.begin, span.middle, span.depth + 1, n_constant)
+            _add_node(growth, span.middle, span.end, span.depth + 1, n_constant)
+    _finish(growth, search.data.X)
     return True
 
 
@@ -221,15 +229,23 @@ def _weigh_rows(rows: Array, repeats: Array, weight: Array, out: Array) -> float
         mass += out[unsigned(rows[i])]
     return mass
 
-# %% ../../nbs/207_grow.ipynb #3094b3da
+# %% ../../nbs/207_grow.ipynb #2a519dfa
 class Grower:
     "Grows trees of up to `capacity` distinct rows, one after another, in one workspace."
 
-    def __init__(self, data: Ranked, criterion: Criterion, y: Array, limits: Limits, capacity: int) -> None:
+    def __init__(
+        self,
+        data: Ranked,
+        criterion: Criterion,
+        y: Array,
+        limits: Limits,
+        capacity: int,
+        boosting: bool = False,
+    ) -> None:
         search = new_search(
             data, compile_criterion(criterion), y, criterion.width(y), limits.min_leaf, capacity
         )
-        self.search, self.limits = with_categories(search), limits
+        self.search, self.limits = with_categories(search._replace(boosting=boosting)), limits
         n_nodes = 2 * min(max(capacity // limits.min_leaf, 1), limits.max_leaves or capacity)
         self.nodes, self.gain, self.spans = (
             np.empty(n_nodes, NODE),

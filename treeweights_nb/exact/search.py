@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['MAX_BUCKETS', 'MAX_CUTS', 'TIE', 'Cuts', 'Search', 'new_search', 'enter_node', 'score_cuts', 'offer']
 
-# %% ../../nbs/203_search.ipynb #da5ff686
-from typing import Any, NamedTuple
+# %% ../../nbs/203_search.ipynb #717fad49
+from typing import NamedTuple
 
 import numpy as np
 
 from ..criteria.compiled import CompiledCriterion
 from .ranks import Ranked
-from ..runtime.jit import Array, call, helper, inline, unsigned
+from ..runtime.jit import Array, Struct, call, helper, inline, unsigned
 from ..runtime.vectors import LANES, aligned_zeros, load, maximum, spread, store, where
 from ..support.sort import DIGITS, key_of, pack, payload_of
 
@@ -30,8 +30,8 @@ class Cuts(NamedTuple):
     key: Array  # the highest key that goes left
     gain: Array
 
-# %% ../../nbs/203_search.ipynb #c0f266a2
-class Search(NamedTuple):
+# %% ../../nbs/203_search.ipynb #fb6ffa93
+class Search(Struct):
     "Everything that the split search reads and writes. Kernels hold it through `share`."
 
     data: Ranked
@@ -66,17 +66,19 @@ class Search(NamedTuple):
     items: Array
     spare: Array
     prefixes: Array
-    level_place: Array
-    level_sums: Array
+    level_place: Array  # each level's place in the order
+    level_sums: Array  # (level, 4): weight, centred total, its sum of squares, and a spare
+    level_stats: Array  # (2, levels in the node): centred total and weight
     best_keys: Array  # the keys of the best lane so far
     # The addresses of the kernels for categories, if there are any.
-    order_levels: int = 0
+    levels_to_keys: int = 0
     write_levels: int = 0
+    boosting: bool = False  # whether levels follow boosting's rules
     # Set as the search goes.
     n_rows: int = 0
     n_totals: int = 0
-    mass: float = 0.0
-    lightest: float = 0.0
+    mass: float = 0.0  # the total weight of the node's rows
+    lightest: float = 0.0  # the least of their weights
     n_lanes: int = 0
     best_gain: float = 0.0  # after the discount
     ceiling: float = 0.0  # what no split can beat; infinite until it is worked out
@@ -86,7 +88,7 @@ class Search(NamedTuple):
     best_key: int = 0
     best_weight: float = 0.0
 
-# %% ../../nbs/203_search.ipynb #88daef0c
+# %% ../../nbs/203_search.ipynb #e5df49c4
 def new_search(
     data: Ranked, criterion: CompiledCriterion, y: Array, width: int, min_leaf: int, capacity: int
 ) -> Search:
@@ -118,14 +120,15 @@ def new_search(
         items=np.empty(capacity + 1, np.int64), spare=np.empty(5 * capacity + DIGITS, np.int64),
         prefixes=np.empty((2, capacity if criterion.ordered else 0)),
         level_place=np.empty(n_slots, np.int32), level_sums=np.zeros((n_slots, 4)),
+        level_stats=np.empty((2, n_slots)),
         best_keys=np.empty(capacity, np.int32),
     )  # fmt: skip
 
-# %% ../../nbs/203_search.ipynb #bf82b117
+# %% ../../nbs/203_search.ipynb #a9cf3bd4
 @helper
-def enter_node(s: Any, rows: Array, weight: Array) -> bool:
+def enter_node(search: Search, rows: Array, weight: Array) -> bool:
     "Describe the node that holds `rows`. False if there is nothing to separate."
-    y, node_y, node_weight, k = s.y, s.node_y, s.node_weight, len(rows)
+    y, node_y, node_weight, k = search.y, search.node_y, search.node_weight, len(rows)
     mass, lightest, varies = 0.0, np.inf, False
     for i in range(k):
         w = node_weight[i] = weight[unsigned(rows[i])]
@@ -137,39 +140,41 @@ def enter_node(s: Any, rows: Array, weight: Array) -> bool:
             varies |= node_y[i, j] != first
     if not varies:
         return False
-    s.n_totals = call(s.criterion.describe, (s.criterion.settings, node_y[:k], node_weight[:k], s.amounts))
-    if not 0 <= s.n_totals <= len(s.totals):
+    search.n_totals = call(
+        search.criterion.describe, (search.criterion.settings, node_y[:k], node_weight[:k], search.amounts)
+    )
+    if not 0 <= search.n_totals <= len(search.totals):
         raise ValueError("A criterion's `describe` must return the number of totals, from 0 to its `width`.")
-    total, first_amounts = 0.0, s.amounts[0]
+    total, first_amounts = 0.0, search.amounts[0]
     for i in range(k):
         total += first_amounts[i]
-    s.totals[0] = total
-    for j in range(1, s.n_totals):
-        amounts, adders, n_adders, total = s.amounts[j], s.adders[j - 1], 0, 0.0
+    search.totals[0] = total
+    for j in range(1, search.n_totals):
+        amounts, adders, n_adders, total = search.amounts[j], search.adders[j - 1], 0, 0.0
         for i in range(k):
             adders[unsigned(n_adders)] = i
             n_adders += amounts[i] != 0
         for t in range(n_adders):
             total += amounts[adders[t]]
-        s.totals[j], s.n_adders[j] = total, n_adders
-    s.n_rows, s.mass, s.lightest = k, mass, lightest
-    s.best_gain, s.ceiling, s.best_column, s.best_lane = -np.inf, np.inf, -1, -1
-    return s.n_totals > 0
+        search.totals[j], search.n_adders[j] = total, n_adders
+    search.n_rows, search.mass, search.lightest = k, mass, lightest
+    search.best_gain, search.ceiling, search.best_column, search.best_lane = -np.inf, np.inf, -1, -1
+    return search.n_totals > 0
 
-# %% ../../nbs/203_search.ipynb #466288a0
+# %% ../../nbs/203_search.ipynb #28f803ad
 @inline
-def score_cuts(s: Any, sums: Array, totals: Array, weight: Array, gain: Array) -> None:
+def score_cuts(search: Search, sums: Array, totals: Array, weight: Array, gain: Array) -> None:
     "Fill `gain` for the cuts with these left-hand `sums` and `weight`."
-    floor = max(s.lightest, s.mass * 1e-15)
-    call(s.criterion.score, (s.criterion.settings, sums, totals, weight, s.mass, floor, gain))
+    floor = max(search.lightest, search.mass * 1e-15)
+    call(search.criterion.score, (search.criterion.settings, sums, totals, weight, search.mass, floor, gain))
 
-# %% ../../nbs/203_search.ipynb #d9ee1e04
+# %% ../../nbs/203_search.ipynb #004fa5f8
 @helper
-def offer(s: Any, cuts: Cuts, n: int, only_lane: int) -> None:
+def offer(search: Search, cuts: Cuts, n: int, only_lane: int) -> None:
     "Keep the best of `n` scored cuts, if it beats the best so far. `only_lane` is -1 for cuts across all lanes."
     gain, n_rows, key = cuts.gain, cuts.n_rows, cuts.key
-    discount = load(s.lane_discount, 0) if only_lane < 0 else spread(s.lane_discount[only_lane])
-    fewest, most, tops = s.min_leaf, s.n_rows - s.min_leaf, spread(-np.inf)
+    discount = load(search.lane_discount, 0) if only_lane < 0 else spread(search.lane_discount[only_lane])
+    fewest, most, tops = search.min_leaf, search.n_rows - search.min_leaf, spread(-np.inf)
     for c in range(n, n + (-n & (LANES - 1))):
         n_rows[c] = 0
     for c in range(0, n, LANES):
@@ -181,19 +186,19 @@ def offer(s: Any, cuts: Cuts, n: int, only_lane: int) -> None:
     for lane in range(LANES):
         top = max(top, tops[lane])
     slack = TIE * abs(top)
-    if not top >= s.best_gain - slack or top == -np.inf:
+    if not top >= search.best_gain - slack or top == -np.inf:
         return
     level, lane, first, step = top - slack if top < np.inf else top, only_lane, 0, 1
     if only_lane < 0:
         for other in range(LANES):
             lane = LANES - 1 - other if tops[LANES - 1 - other] >= level else lane
         first, step = lane, LANES
-    tied = level <= s.best_gain
-    if tied and lane > s.best_lane:
+    tied = level <= search.best_gain
+    if tied and lane > search.best_lane:
         return
     lowest = 1 << 62
     for c in range(first, n, step):
         lowest = min(lowest, pack(key[unsigned(c)], c) if gain[unsigned(c)] >= level else lowest)
-    if not (tied and lane == s.best_lane and key_of(lowest) >= s.best_key):
-        s.best_gain, s.best_lane, s.best_key = top, lane, key_of(lowest)
-        s.best_weight = cuts.weight[payload_of(lowest)]
+    if not (tied and lane == search.best_lane and key_of(lowest) >= search.best_key):
+        search.best_gain, search.best_lane, search.best_key = top, lane, key_of(lowest)
+        search.best_weight = cuts.weight[payload_of(lowest)]

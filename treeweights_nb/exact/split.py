@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['bucket_bits', 'search_lanes', 'is_unbeatable']
 
-# %% ../../nbs/204_split.ipynb #719b7f59
+# %% ../../nbs/204_split.ipynb #593b56ab
 from typing import Any
 
 import numpy as np
 
-from .search import MAX_BUCKETS, MAX_CUTS, TIE, offer, score_cuts
+from .search import MAX_BUCKETS, MAX_CUTS, TIE, Search, offer, score_cuts
 from ..runtime.jit import call, inline, unsigned
 from treeweights_nb.runtime.vectors import (
     LANES,
@@ -27,11 +27,17 @@ from treeweights_nb.runtime.vectors import (
 )
 from ..support.sort import key_of, pack, payload_of, sort_by_key
 
-# %% ../../nbs/204_split.ipynb #6b5a1ea7
+# %% ../../nbs/204_split.ipynb #bd14370a
 @inline
-def _compare_pairs(s: Any) -> int:
-    "List the cut at every row's key in `s.across`; return the length of the list."
-    k, keys, weight, first, cuts = s.n_rows, s.keys, s.node_weight, s.amounts[0], s.across
+def _compare_pairs(search: Search) -> int:
+    "List the cut at every row's key in `search.across`; return the length of the list."
+    k, keys, weight, first, cuts = (
+        search.n_rows,
+        search.keys,
+        search.node_weight,
+        search.amounts[0],
+        search.across,
+    )
     for i in range(k):
         cut = load(keys, i * LANES)
         count, mass, total = spread(np.int32(0)), spread(0.0), spread(0.0)
@@ -44,11 +50,11 @@ def _compare_pairs(s: Any) -> int:
         store(cuts.n_rows, i * LANES, count)
         store(cuts.weight, i * LANES, mass)
         store(cuts.sums[0], i * LANES, total)
-    for j in range(1, s.n_totals):
-        sums, amounts = cuts.sums[j], s.amounts[j]
+    for j in range(1, search.n_totals):
+        sums, amounts = cuts.sums[j], search.amounts[j]
         for i in range(k):
             store(sums, i * LANES, spread(0.0))
-        for other in s.adders[j - 1, : s.n_adders[j]]:
+        for other in search.adders[j - 1, : search.n_adders[j]]:
             key, amount = load(keys, other * LANES), amounts[other]
             for i in range(k):
                 total = load(sums, i * LANES)
@@ -64,61 +70,67 @@ def bucket_bits(n_rows: int) -> int:
         bits += 1
     return bits
 
-# %% ../../nbs/204_split.ipynb #acf99e1a
+# %% ../../nbs/204_split.ipynb #1da28350
 @inline
-def _choose_buckets(s: Any) -> int:
+def _choose_buckets(search: Search) -> int:
     "Give each lane the shift that fits its keys into the node's buckets; return how many are in use."
-    allowed, n_buckets = 1 << bucket_bits(s.n_rows), 1
-    span, shift = load(s.lane_high, 0) - load(s.lane_low, 0), spread(np.int32(0))
+    allowed, n_buckets = 1 << bucket_bits(search.n_rows), 1
+    span, shift = load(search.lane_high, 0) - load(search.lane_low, 0), spread(np.int32(0))
     for step in (16, 8, 4, 2, 1):
         shift = where(span >> shift >> (step - 1) >= allowed, shift + step, shift)
-    store(s.lane_shift, 0, shift)
-    for lane in range(s.n_lanes):
+    store(search.lane_shift, 0, shift)
+    for lane in range(search.n_lanes):
         n_buckets = max(n_buckets, (span >> shift)[lane] + 1)
     return n_buckets
 
 
 _ROWS_PER_BUCKET = 12
 
-# %% ../../nbs/204_split.ipynb #e8952a85
+# %% ../../nbs/204_split.ipynb #f5553b4c
 @inline
-def _fill_buckets(s: Any, n_buckets: int) -> None:
-    keys, buckets, weight, first, n_lanes = s.keys, s.buckets, s.node_weight, s.amounts[0], s.n_lanes
-    low, shift = load(s.lane_low, 0), load(s.lane_shift, 0)
+def _fill_buckets(search: Search, n_buckets: int) -> None:
+    keys, buckets, weight, first, n_lanes = (
+        search.keys,
+        search.buckets,
+        search.node_weight,
+        search.amounts[0],
+        search.n_lanes,
+    )
+    low, shift = load(search.lane_low, 0), load(search.lane_shift, 0)
     for c in range(4 * LANES * n_buckets):
         buckets[c] = 0
-    for i in range(s.n_rows):
+    for i in range(search.n_rows):
         slot = ((load(keys, i * LANES) - low) >> shift) * (4 * LANES)
         row = (weight[i], 1.0, max(first[i], 0.0), min(first[i], 0.0))
         for lane in range(LANES):
             if lane < n_lanes:
                 add_to(buckets, slot[lane] + 4 * lane, row)
-    for j in range(1, s.n_totals):
-        parts, amounts = s.more_buckets[j - 1], s.amounts[j]
+    for j in range(1, search.n_totals):
+        parts, amounts = search.more_buckets[j - 1], search.amounts[j]
         for c in range(LANES * n_buckets):
             parts[0, c] = parts[1, c] = 0
-        for i in s.adders[j - 1, : s.n_adders[j]]:
+        for i in search.adders[j - 1, : search.n_adders[j]]:
             amount = amounts[i]
             slot = ((load(keys, i * LANES) - low) >> shift) * LANES + (amount < 0) * MAX_CUTS
             for lane in range(LANES):
                 if lane < n_lanes:
                     add_to(parts, slot[lane] + lane, (amount,))
 
-# %% ../../nbs/204_split.ipynb #f67b5206
+# %% ../../nbs/204_split.ipynb #c02b09ae
 @inline
-def _parts(s: Any, j: int, c: int) -> tuple:
+def _parts(search: Search, j: int, c: int) -> tuple:
     "The positive and the negative part of total `j` in the eight buckets from `c` on."
     if j == 0:
-        return load_every(s.buckets, 4 * c + 2, 4), load_every(s.buckets, 4 * c + 3, 4)
-    return load(s.more_buckets[j - 1, 0], c), load(s.more_buckets[j - 1, 1], c)
+        return load_every(search.buckets, 4 * c + 2, 4), load_every(search.buckets, 4 * c + 3, 4)
+    return load(search.more_buckets[j - 1, 0], c), load(search.more_buckets[j - 1, 1], c)
 
-# %% ../../nbs/204_split.ipynb #2d20f2f7
+# %% ../../nbs/204_split.ipynb #89d26964
 @inline
-def _list_edges(s: Any, n_buckets: int) -> int:
-    "List the cut below every bucket in `s.across`, and one above the last; return the length of the list."
-    cuts, n = s.across, n_buckets * LANES
-    key, mass, count = load(s.lane_low, 0) - 1, spread(0.0), spread(0.0)
-    step = spread(np.int32(1)) << load(s.lane_shift, 0)
+def _list_edges(search: Search, n_buckets: int) -> int:
+    "List the cut below every bucket in `search.across`, and one above the last; return the length of the list."
+    cuts, n = search.across, n_buckets * LANES
+    key, mass, count = load(search.lane_low, 0) - 1, spread(0.0), spread(0.0)
+    step = spread(np.int32(1)) << load(search.lane_shift, 0)
     for c in range(0, n + 1, LANES):
         store(cuts.key, c, key)
         store(cuts.weight, c, mass)
@@ -126,28 +138,32 @@ def _list_edges(s: Any, n_buckets: int) -> int:
         if c < n:
             key, mass, count = (
                 key + step,
-                mass + load_every(s.buckets, 4 * c, 4),
-                count + load_every(s.buckets, 4 * c + 1, 4),
+                mass + load_every(search.buckets, 4 * c, 4),
+                count + load_every(search.buckets, 4 * c + 1, 4),
             )
-    for j in range(s.n_totals):
+    for j in range(search.n_totals):
         sums, total = cuts.sums[j], spread(0.0)
         for c in range(0, n, LANES):
             store(sums, c, total)
-            positive, negative = _parts(s, j, c)
+            positive, negative = _parts(search, j, c)
             total += positive + negative
     return n
 
-# %% ../../nbs/204_split.ipynb #1cdd93d8
+# %% ../../nbs/204_split.ipynb #baab38a3
 @inline
-def _bound_buckets(s: Any, n: int) -> None:
-    "Set `s.bounds` to the most that a cut inside each of the `n` buckets could gain."
-    edges, corners, bounds, lightest = s.across, s.along, s.bounds, s.lightest
-    least, most = s.min_leaf * lightest, s.mass - s.min_leaf * lightest
-    for j in range(s.n_totals):
+def _bound_buckets(search: Search, n: int) -> None:
+    "Set `search.bounds` to the most that a cut inside each of the `n` buckets could gain."
+    edges, corners, bounds, lightest = search.across, search.along, search.bounds, search.lightest
+    least, most = search.min_leaf * lightest, search.mass - search.min_leaf * lightest
+    for j in range(search.n_totals):
         for first in range(0, n, _CORNER_BATCH):
             stop = min(first + _CORNER_BATCH, n)
             for c in range(first, stop, LANES):
-                at, below, (positive, negative) = 4 * (c - first), load(edges.sums[j], c), _parts(s, j, c)
+                at, below, (positive, negative) = (
+                    4 * (c - first),
+                    load(edges.sums[j], c),
+                    _parts(search, j, c),
+                )
                 light = minimum(maximum(load(edges.weight, c) + lightest, least), most)
                 heavy = maximum(minimum(load(edges.weight, c + LANES) - lightest, most), least)
                 for corner in range(4):
@@ -156,7 +172,11 @@ def _bound_buckets(s: Any, n: int) -> None:
                     )
                     store(corners.weight, at + corner * LANES, heavy if corner & 2 else light)
             score_cuts(
-                s, corners.sums, s.totals[j : j + 1], corners.weight, corners.gain[: 4 * (stop - first)]
+                search,
+                corners.sums,
+                search.totals[j : j + 1],
+                corners.weight,
+                corners.gain[: 4 * (stop - first)],
             )
             for c in range(first, stop, LANES):
                 top = spread(-np.inf)
@@ -170,131 +190,149 @@ def _bound_buckets(s: Any, n: int) -> None:
 
 _CORNER_BATCH = 32 * LANES
 
-# %% ../../nbs/204_split.ipynb #b7620b34
+# %% ../../nbs/204_split.ipynb #d3635e8a
 @inline
-def _lane_bounds(s: Any, n: int) -> Any:
+def _lane_bounds(search: Search, n: int) -> Any:
     "Discount the bounds, strike out the buckets that hide no allowed cut, and return each lane's highest."
-    n_rows, discount, tops = s.across.n_rows, load(s.lane_discount, 0), spread(-np.inf)
-    key, several_keys = s.across.key, load(s.lane_shift, 0) > 0
+    n_rows, discount, tops = search.across.n_rows, load(search.lane_discount, 0), spread(-np.inf)
+    key, several_keys = search.across.key, load(search.lane_shift, 0) > 0
     for c in range(0, n, LANES):
         below, through = load(n_rows, c), load(n_rows, c + LANES)
         hides = (
-            several_keys & (through > below + 1) & (through > s.min_leaf) & (below < s.n_rows - s.min_leaf)
+            several_keys
+            & (through > below + 1)
+            & (through > search.min_leaf)
+            & (below < search.n_rows - search.min_leaf)
         )
-        hides &= (load(key, c + LANES) >= load(s.lane_first, 0)) & (load(key, c) < load(s.lane_last, 0))
-        bound = where(hides, load(s.bounds, c) * discount, spread(-np.inf))
-        store(s.bounds, c, bound)
+        hides &= (load(key, c + LANES) >= load(search.lane_first, 0)) & (
+            load(key, c) < load(search.lane_last, 0)
+        )
+        bound = where(hides, load(search.bounds, c) * discount, spread(-np.inf))
+        store(search.bounds, c, bound)
         tops = maximum(tops, bound)
     return tops
 
-# %% ../../nbs/204_split.ipynb #9f356479
+# %% ../../nbs/204_split.ipynb #7854f5e7
 @inline
-def _collect_survivors(s: Any, lane: int, n_buckets: int, level: float) -> int:
-    "Put the rows of the lane's buckets whose bound reaches `level` into `s.items`; return their number."
-    keys, items, alive, bounds = s.keys, s.items, s.alive, s.bounds
-    low, shift, n = s.lane_low[lane], s.lane_shift[lane], 0
+def _collect_survivors(search: Search, lane: int, n_buckets: int, level: float) -> int:
+    "Put the rows of the lane's buckets whose bound reaches `level` into `search.items`; return their number."
+    keys, items, alive, bounds = search.keys, search.items, search.alive, search.bounds
+    low, shift, n = search.lane_low[lane], search.lane_shift[lane], 0
     for bucket in range(n_buckets):
         alive[bucket] = bounds[unsigned(bucket * LANES + lane)] > level
-    for i in range(s.n_rows):
+    for i in range(search.n_rows):
         key = keys[unsigned(i * LANES + lane)]
         items[unsigned(n)] = pack(key, i)
         n += alive[unsigned((key - low) >> shift)]
     return n
 
-# %% ../../nbs/204_split.ipynb #b15c392e
+# %% ../../nbs/204_split.ipynb #a011519c
 @inline
-def _scan_sorted(s: Any, lane: int, n: int) -> None:
-    "Offer every cut between the `n` sorted `s.items`."
-    items, edges, cuts, weight, amounts = s.items, s.across, s.along, s.node_weight, s.amounts
-    low, shift, bucket, c, mass, count = s.lane_low[lane], s.lane_shift[lane], -1, 0, 0.0, 0
-    running = edges.sums[s.n_totals]  # the spare row
+def _scan_sorted(search: Search, lane: int, n: int) -> None:
+    "Offer every cut between the `n` sorted `search.items`."
+    items, edges, cuts, weight, amounts = (
+        search.items,
+        search.across,
+        search.along,
+        search.node_weight,
+        search.amounts,
+    )
+    low, shift, bucket, c, mass, count = search.lane_low[lane], search.lane_shift[lane], -1, 0, 0.0, 0
+    running = edges.sums[search.n_totals]  # the spare row
     for t in range(n - 1):
         key, i = key_of(items[t]), payload_of(items[t])
         if (key - low) >> shift != bucket:
             bucket = (key - low) >> shift
             edge = unsigned(bucket * LANES + lane)
             mass, count = edges.weight[edge], edges.n_rows[edge]
-            for j in range(s.n_totals):
+            for j in range(search.n_totals):
                 running[j] = edges.sums[j, edge]
         mass, count, at = mass + weight[i], count + 1, unsigned(c)
-        for j in range(s.n_totals):
+        for j in range(search.n_totals):
             running[j] = cuts.sums[j, at] = running[j] + amounts[j, i]
         cuts.weight[at], cuts.n_rows[at], cuts.key[at] = mass, count, key
-        if s.criterion.ordered:
-            cuts.gain[at] = s.prefixes[0, t] + s.prefixes[1, n - 2 - t] - s.prefixes[0, n - 1]
+        if search.criterion.ordered:
+            cuts.gain[at] = search.prefixes[0, t] + search.prefixes[1, n - 2 - t] - search.prefixes[0, n - 1]
         c += key != key_of(items[t + 1])
         if c == MAX_CUTS or t == n - 2:
-            if not s.criterion.ordered:
-                score_cuts(s, cuts.sums, s.totals[: s.n_totals], cuts.weight, cuts.gain[:c])
-            offer(s, cuts, c, lane)
+            if not search.criterion.ordered:
+                score_cuts(search, cuts.sums, search.totals[: search.n_totals], cuts.weight, cuts.gain[:c])
+            offer(search, cuts, c, lane)
             c = 0
 
-# %% ../../nbs/204_split.ipynb #27002940
+# %% ../../nbs/204_split.ipynb #7a0fab00
 @inline
-def _score_prefixes(s: Any) -> None:
-    k = s.n_rows
-    order, spare = s.spare[:k], s.spare[k:]
+def _score_prefixes(search: Search) -> None:
+    k = search.n_rows
+    order, spare = search.spare[:k], search.spare[k:]
     for side in range(2):
         for t in range(k):
-            order[t] = payload_of(s.items[k - 1 - t if side else t])
+            order[t] = payload_of(search.items[k - 1 - t if side else t])
         call(
-            s.criterion.score,
-            (s.criterion.settings, s.node_y[:k], s.node_weight[:k], order, s.prefixes[side, :k], spare),
+            search.criterion.score,
+            (
+                search.criterion.settings,
+                search.node_y[:k],
+                search.node_weight[:k],
+                order,
+                search.prefixes[side, :k],
+                spare,
+            ),
         )
 
-# %% ../../nbs/204_split.ipynb #27dec3c4
+# %% ../../nbs/204_split.ipynb #1559aef3
 @inline
-def search_lanes(s: Any) -> None:
+def search_lanes(search: Search) -> None:
     "Improve the best split by the cuts of the filled lanes. Unused lanes must have a discount of NaN."
-    cuts, k = s.across, s.n_rows
-    small = k <= _SMALL_NODE and not s.criterion.ordered
+    cuts, k = search.across, search.n_rows
+    small = k <= _SMALL_NODE and not search.criterion.ordered
     n, tops = LANES, spread(np.inf)
-    if small or s.criterion.bounded:
+    if small or search.criterion.bounded:
         if small:
-            n = _compare_pairs(s)
+            n = _compare_pairs(search)
         else:
-            n_buckets = _choose_buckets(s)
-            _fill_buckets(s, n_buckets)
-            n = _list_edges(s, n_buckets)
-        score_cuts(s, cuts.sums, s.totals[: s.n_totals], cuts.weight, cuts.gain[:n])
-        offer(s, cuts, n, -1)
-        if small or not any_of(load(s.lane_shift, 0) > 0):
+            n_buckets = _choose_buckets(search)
+            _fill_buckets(search, n_buckets)
+            n = _list_edges(search, n_buckets)
+        score_cuts(search, cuts.sums, search.totals[: search.n_totals], cuts.weight, cuts.gain[:n])
+        offer(search, cuts, n, -1)
+        if small or not any_of(load(search.lane_shift, 0) > 0):
             return
-        _bound_buckets(s, n)
-        tops = _lane_bounds(s, n)
+        _bound_buckets(search, n)
+        tops = _lane_bounds(search, n)
     else:
-        _use_one_bucket(s)
-    for lane in range(s.n_lanes):
-        level = s.best_gain - 2 * TIE * abs(s.best_gain) - _TINY
-        if tops[lane] > level and s.lane_low[lane] < s.lane_high[lane]:
-            n_items = _collect_survivors(s, lane, n // LANES, level)
-            sort_by_key(s.items, n_items, s.spare)
-            if s.criterion.ordered:
-                _score_prefixes(s)
-            _scan_sorted(s, lane, n_items)
+        _use_one_bucket(search)
+    for lane in range(search.n_lanes):
+        level = search.best_gain - 2 * TIE * abs(search.best_gain) - _TINY
+        if tops[lane] > level and search.lane_low[lane] < search.lane_high[lane]:
+            n_items = _collect_survivors(search, lane, n // LANES, level)
+            sort_by_key(search.items, n_items, search.spare)
+            if search.criterion.ordered:
+                _score_prefixes(search)
+            _scan_sorted(search, lane, n_items)
 
 
 _SMALL_NODE = 48
 _TINY = 1e-300
 
-# %% ../../nbs/204_split.ipynb #2a080265
+# %% ../../nbs/204_split.ipynb #731121e7
 @inline
-def _use_one_bucket(s: Any) -> None:
-    store(s.lane_shift, 0, spread(np.int32(31)))
-    store(s.bounds, 0, spread(np.inf))
-    store(s.across.n_rows, 0, spread(np.int32(0)))
-    store(s.across.weight, 0, spread(0.0))
-    for j in range(s.n_totals):
-        store(s.across.sums[j], 0, spread(0.0))
+def _use_one_bucket(search: Search) -> None:
+    store(search.lane_shift, 0, spread(np.int32(31)))
+    store(search.bounds, 0, spread(np.inf))
+    store(search.across.n_rows, 0, spread(np.int32(0)))
+    store(search.across.weight, 0, spread(0.0))
+    for j in range(search.n_totals):
+        store(search.across.sums[j], 0, spread(0.0))
 
-# %% ../../nbs/204_split.ipynb #8a02f306
+# %% ../../nbs/204_split.ipynb #d359ce36
 @inline
-def is_unbeatable(s: Any) -> bool:
+def is_unbeatable(search: Search) -> bool:
     "Whether the best split of a tiny node is known to gain as much as any split could."
-    k, cuts, weight, amounts = s.n_rows, s.along, s.node_weight, s.amounts[0]
-    if k > 2 * LANES or s.n_totals > 1 or not s.criterion.bounded:
+    k, cuts, weight, amounts = search.n_rows, search.along, search.node_weight, search.amounts[0]
+    if k > 2 * LANES or search.n_totals > 1 or not search.criterion.bounded:
         return False
-    if s.ceiling == np.inf:
+    if search.ceiling == np.inf:
         means = cuts.gain
         for i in range(k):
             means[i] = amounts[i] / weight[i]
@@ -307,12 +345,12 @@ def is_unbeatable(s: Any) -> bool:
             store(cuts.n_rows, first, count)
             store(cuts.weight, first, mass)
             store(cuts.sums[0], first, total)
-        score_cuts(s, cuts.sums, s.totals[:1], cuts.weight, cuts.gain[:k])
-        s.ceiling = 0.0
+        score_cuts(search, cuts.sums, search.totals[:1], cuts.weight, cuts.gain[:k])
+        search.ceiling = 0.0
         for i in range(k):
             gain = cuts.gain[i] if cuts.gain[i] > -np.inf else _NO_CEILING
-            s.ceiling = max(s.ceiling, gain if cuts.n_rows[i] < k else 0.0)
-    return s.best_gain >= s.ceiling * (1 - TIE)
+            search.ceiling = max(search.ceiling, gain if cuts.n_rows[i] < k else 0.0)
+    return search.best_gain >= search.ceiling * (1 - TIE)
 
 
 _NO_CEILING = 1e308  # a forbidden cut proves nothing about its neighbours
