@@ -77,7 +77,7 @@ def test_influence_is_the_derivative_of_the_effect():
         tree.members[tree.start[0] : tree.start[-1]]
         for tree in (forest.trees_.select(m, m + 1) for m in range(10))
     ]
-    leaves, (y, t) = forest.apply(X), forest.fit_.residuals()
+    leaves, (y, t) = forest.apply(X), forest.fit_.target.residuals(forest.fit_.training)
 
     def effect(c):
         w = np.zeros(150)

@@ -6,6 +6,7 @@ import importlib
 import inspect
 import json
 import pkgutil
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -22,20 +23,29 @@ MODULES = [importlib.import_module(name) for name in NAMES if not name.endswith(
 PUBLIC = [getattr(module, name) for module in (treeweights_nb, explain, plot) for name in module.__all__]
 
 
-def test_imports_never_point_up():
-    depth = {name: level for level, (_, names) in enumerate(LAYERS.values()) for name in names.split()}
-    upward = [
-        (module.__name__, target)
-        for module in MODULES
-        if module.__file__ and module.__loader__.get_source(module.__name__)
-        for statement in ast.parse(inspect.getsource(module)).body
-        if isinstance(statement, ast.ImportFrom)
-        and (target := resolve_name("." * statement.level + statement.module, module.__package__)).startswith(
-            "treeweights_nb."
-        )
-        and depth[target.split(".")[1]] < depth[module.__name__.split(".")[1]]
-    ]
-    assert upward == []
+def imports_of(module):
+    """The package's modules that `module` imports anywhere, inside functions too."""
+    for node in ast.walk(ast.parse(Path(module.__file__).read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            source = resolve_name("." * node.level + (node.module or ""), module.__package__)
+            yield from {source, *(f"{source}.{alias.name}" for alias in node.names)} & {
+                *NAMES,
+                "treeweights_nb",
+            }
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name.startswith("treeweights_nb"))
+
+
+def test_imports_form_no_circle_and_never_point_up():
+    graph = {module.__name__: set(imports_of(module)) for module in MODULES}
+    assert sum(map(len, graph.values())) > 300
+    TopologicalSorter(graph).prepare()  # raises for a circle
+    depth = {
+        name: level
+        for level, name in enumerate(name for _, names in LAYERS.values() for name in names.split())
+    }
+    edges = [(name, target) for name, targets in graph.items() for target in targets]
+    assert [edge for edge in edges if depth[edge[1].split(".")[1]] < depth[edge[0].split(".")[1]]] == []
 
 
 @pytest.mark.parametrize("thing", PUBLIC, ids=lambda thing: thing.__name__)

@@ -7,6 +7,8 @@ import io
 import json
 import os
 import pickle
+import subprocess
+import sys
 import tracemalloc
 import uuid
 import zipfile
@@ -27,10 +29,10 @@ from sklearn.exceptions import NotFittedError
 
 from treeweights_nb import Criterion, DecisionTree, GradientBoosting, RandomForest, load
 from treeweights_nb.criteria.distribution import MaximumMeanDiscrepancy, QuantileBands
+from treeweights_nb.fitted.base import Fit
 from treeweights_nb.losses import HuberLoss
-from treeweights_nb.models.base import Fit
-from treeweights_nb.storage.record import FORMAT, KINDS, field_names, from_state, to_state
-from treeweights_nb.storage.validation import RULES
+from treeweights_nb.storage.migrations import FORMAT
+from treeweights_nb.storage.record import built_in
 
 X, y = zoo.table()
 X.index = X.index.map("home {}".format)
@@ -85,42 +87,58 @@ def test_every_route_gives_identical_answers_and_compiles_nothing(name, path):
         clone(twins[0]).predict(queries)
 
 
-def test_every_field_of_every_fitted_state_has_a_rule():
-    def descendants(kind):
-        return {found for child in kind.__subclasses__() for found in (child, *descendants(child))}
-
-    assert descendants(Fit) == set(KINDS.values())
-    for kind in KINDS.values():
-        assert sorted(field_names(kind)) == sorted(RULES[kind])
-
-
 @pytest.mark.parametrize("name", zoo.ONE_OF_EACH)
 def test_no_field_can_be_missing_of_another_type_or_of_another_rank(name):
-    state = to_state(fitted(name).fit_)
+    whole = fitted(name).__getstate__()
+    state = whole["_fit"]
     for field, value in state.items():
         wrong = [{}, "?", np.zeros((1,) * 3)]
-        if isinstance(value, np.ndarray) and not field.endswith(("index", "classes")):
+        if isinstance(value, np.ndarray) and not field.startswith("labels."):
             wrong += [None, np.zeros(value.shape, complex)]
         rest = {key: state[key] for key in state if key != field}
         for damaged in [rest, *(rest | {field: other} for other in wrong)]:
             with pytest.raises(ValueError):
-                from_state(damaged)
+                zoo.make(name).__setstate__(whole | {"_fit": damaged})
 
 
-@pytest.mark.parametrize("file", sorted(FIXTURES.glob("format_*/*.model.npz")), ids=lambda file: file.name)
-def test_files_of_every_format_still_open(file):
-    answers = zoo.answers(load(file), pd.read_parquet(file.with_name("queries.parquet")))
-    with np.load(str(file).replace(".model.", ".answers.")) as expected:
+@pytest.mark.parametrize(
+    "file", sorted(FIXTURES.glob("format_*/*.model.*")), ids=lambda file: f"{file.parent.name}/{file.name}"
+)
+def test_files_and_pickles_of_every_format_keep_their_answers(file, path):
+    model = load(file) if file.suffix == ".npz" else pickle.loads(file.read_bytes())
+    with np.load(file.with_name(f"{file.name.partition('.')[0]}.answers.npz")) as expected:
+        answers = zoo.answers(model, pd.read_parquet(file.with_name("queries.parquet")), list(expected))
+        again = zoo.answers(
+            reloaded(model, path), pd.read_parquet(file.with_name("queries.parquet")), list(expected)
+        )
         for name, answer in expected.items():
+            assert_array_equal(again[name], answers[name], err_msg=name)
             if answer.dtype.kind == "f":
                 assert_allclose(answers[name], answer, rtol=1e-9, atol=1e-12, err_msg=name)
             else:
                 assert_array_equal(answers[name], answer, err_msg=name)
 
 
+def test_released_pickles_open_in_a_process_that_has_imported_nothing():
+    script = """if True:
+        import pickle, sys, pandas as pd
+        from pathlib import Path
+        folder = Path(sys.argv[1])
+        imputer = pickle.loads((folder / "imputer.pkl").read_bytes())
+        filled = imputer.transform(pd.read_parquet(folder / "imputer.queries.parquet"))
+        pd.testing.assert_frame_equal(filled, pd.read_parquet(folder / "imputer.answers.parquet"), check_dtype=False)
+        print(*(type(thing).__name__ for thing in pickle.loads((folder / "unfitted.pkl").read_bytes())))
+    """
+    printed = subprocess.check_output([sys.executable, "-c", script, FIXTURES / "format_1"], text=True)
+    assert printed.split() == [
+        "Entropy", "MaximumMeanDiscrepancy", "PartialLinear", "PartialQuadratic", "Poisson", "GradientBoosting",
+        "CausalForest",
+    ]  # fmt: skip
+
+
 def test_the_current_format_has_a_fixture_of_each_kind():
     files = FIXTURES.glob(f"format_{FORMAT}/*.model.npz")
-    assert {type(load(file).fit_) for file in files} == set(KINDS.values())
+    assert {type(load(file).fit_) for file in files} == set(built_in(Fit))
 
 
 def test_saving_is_repeatable_and_leaves_out_what_is_remembered(path):
@@ -345,7 +363,7 @@ def test_a_newer_format_says_so(path):
     model = fitted("forest")
     model.save(path)
     rewrite(path, lambda header, arrays: (header.clear(), arrays.clear(), header.update(format=FORMAT + 1)))
-    with pytest.raises(ValueError, match="^This model was stored in format 2 .* Upgrade"):
+    with pytest.raises(ValueError, match="^This model was stored in format 3 .* Upgrade"):
         load(path)
     state = model.__getstate__()
     state["_fit"]["format"] += 1
@@ -360,7 +378,7 @@ def test_loading_never_unpickles(path, monkeypatch):
     fitted("tree").save(path)
     rewrite(path, lambda header, arrays: None)
     load(path)
-    rewrite(path, lambda header, arrays: arrays.update({"training.index": np.array(X.index, object)}))
+    rewrite(path, lambda header, arrays: arrays.update({"labels.rows": np.array(X.index, object)}))
     with pytest.raises(ValueError, match="not a plain array"):
         load(path)
     path.write_bytes(pickle.dumps(fitted("tree")))
@@ -375,7 +393,7 @@ def test_sizes_that_lie_allocate_nothing(path):
             archive.writestr("extra.npy", contents)
 
     def with_field(plain):
-        rewrite(path, lambda header, arrays: header["fields"].update({"training.index": plain}))
+        rewrite(path, lambda header, arrays: header["fields"].update({"labels.rows": plain}))
 
     boast = io.BytesIO()
     np.lib.format.write_array_header_1_0(boast, {"descr": "<f8", "fortran_order": False, "shape": (10**9,)})

@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['CausalForest']
 
-# %% ../nbs/510_causal.ipynb #f5dac564
-from dataclasses import fields, replace
+# %% ../nbs/510_causal.ipynb #d9065e27
 from numbers import Real
 from typing import Any, Self
 
@@ -16,18 +15,25 @@ from sklearn.utils.metaestimators import available_if
 
 from .criteria.effect import EffectDifference
 from .data.responses import check_same_rows, read_response
+from .data.training import Training, read_training
+from .fitted.base import Fit
 from .forest.building import grow_forest
 from .forest.centring import expected_values
+from .forest.fit import ForestFit, impurity_importances
 from .forest.sampling import HONEST
-from .forest.settings import read_limits
-from .models.averaging import impurity_importances
-from .models.base import Training, TreeModel, read_training
-from .random_forest import RandomForest
+from .forest.settings import ForestSettings
+from .models.base import TreeModel
 from .runtime.jit import Array
-from .support.parameters import check_integer, check_option, check_seed, store_parameters
-from .targets.effect import CausalFit, moments
+from treeweights_nb.support.parameters import (
+    check_flag,
+    check_integer,
+    check_option,
+    check_seed,
+    store_parameters,
+)
+from .targets.effect import Effect, average_effect, overlap_effect, warn_of_poor_overlap
 
-# %% ../nbs/510_causal.ipynb #338d9c66
+# %% ../nbs/510_causal.ipynb #0403a81a
 class CausalForest(TreeModel):
     """The effect of a binary or continuous treatment, as it varies with the features.
 
@@ -56,6 +62,8 @@ class CausalForest(TreeModel):
     True
     """
 
+    stored_as = "causal"
+    tasks = ("Regression",)
     n_estimators: int
     sampling: str
     categorical_features: Any
@@ -110,24 +118,15 @@ class CausalForest(TreeModel):
         n_trees = max(check_integer("n_estimators", self.n_estimators, 1, 2**20) // 32, 32)
         training = read_training(X, y, sample_weight, False, None, self.categorical_features)
         check_same_rows(X, treatment=treatment, propensity=propensity, expected_y=expected_y)
-        settings = RandomForest(**self.get_params() | {"random_state": seed})
-        criterion = EffectDifference(read_limits(settings, training, training.X.shape[1]).min_leaf)
+        settings = self._settings(ForestSettings)
+        criterion = EffectDifference(settings.limits(training).min_leaf)
 
         def expect(target: Array, stream: int) -> Array:
             return expected_values(training, target, n_trees, (seed + stream * 2**20) % 2**63, n_threads)
 
-        centred = _centre(training, treatment, propensity, expected_y, expect)
-        residuals = (
-            training.y[:, 0] - centred["expected_y"],
-            centred["treatment"] - centred["expected_treatment"],
-        )
-        forest = grow_forest(
-            settings, "Regression", replace(training, y=moments(*residuals)), criterion, n_threads
-        )
-        grown = {field.name: getattr(forest, field.name) for field in fields(forest) if field.init}
-        grown.update(centred, training=training, estimate="effect")
-        fit = CausalFit(**grown)
-        fit.warn_of_poor_overlap()
+        effect = _centre(training, treatment, propensity, expected_y, expect)
+        fit = grow_forest(training, criterion, effect, settings, seed, n_threads)
+        warn_of_poor_overlap(effect, training)
         self._fit = fit
         return self
 
@@ -144,11 +143,13 @@ class CausalForest(TreeModel):
         -------
         ndarray of shape (m,), or two of them
         """
-        points = None if X is None else self._encode(X)
-        if check_option("return_std", return_std, (False, True)):
-            effect, error = self.fit_.with_errors(points, self._threads)
+        fit, points = self.fit_, self._encode_or_oob(X)
+        if check_flag("return_std", return_std):
+            effect, error = fit.estimate(fit.target, points, self._threads, return_std=True)
             return effect[:, 0], error[:, 0]
-        return self.fit_.predict(points, self._threads)[:, 0]
+        return (
+            fit.oob_prediction(self._threads).copy() if X is None else fit.predict(points, self._threads)
+        )[:, 0]
 
     def average_effect(self, target: str = "all") -> tuple[float, float]:
         """The doubly robust average effect over the training rows, as `(estimate, standard_error)`.
@@ -159,20 +160,21 @@ class CausalForest(TreeModel):
             "overlap" weights each row by the variance of its treatment given its features. It stays reliable
             when some rows were all but sure of their treatment.
         """
+        effect, training = self.fit_.target, self.fit_.training
         if check_option("target", target, ("all", "overlap")) == "overlap":
-            return self.fit_.overlap_effect()
-        self.fit_.warn_of_poor_overlap()
-        return self.fit_.average_effect(self._threads)
+            return overlap_effect(effect, training)
+        warn_of_poor_overlap(effect, training)
+        return average_effect(effect, training, self.fit_.oob_prediction(self._threads)[:, 0])
 
     @property
     def propensity_(self) -> Array:
         "Each training row's expected treatment: for one of 0 or 1, its chance of being treated."
-        return self.fit_.expected_treatment.copy()
+        return self.fit_.target.expected_treatment.copy()
 
     @property
     def expected_y_(self) -> Array:
         "Each training row's expected response, whatever its treatment."
-        return self.fit_.expected_y.copy()
+        return self.fit_.target.expected_y.copy()
 
     @property
     def feature_importances_(self) -> Array:
@@ -184,14 +186,17 @@ class CausalForest(TreeModel):
         "Not available: no row's effect is ever observed."
         raise NotImplementedError
 
+    def _suits(self, fit: Fit) -> bool:
+        return isinstance(fit, ForestFit) and isinstance(fit.target, Effect)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.estimator_type = tags.regressor_tags = None
         return tags
 
-# %% ../nbs/510_causal.ipynb #953e88fb
-def _centre(training: Training, treatment: Any, propensity: Any, expected_y: Any, expect: Any) -> dict:
-    "The fields that `CausalFit` adds. `expect(target, stream)` estimates what the caller has not given."
+# %% ../nbs/510_causal.ipynb #e8b12958
+def _centre(training: Training, treatment: Any, propensity: Any, expected_y: Any, expect: Any) -> Effect:
+    "The target of a causal forest. `expect(target, stream)` estimates what the caller has not given."
     n, counted = len(training.X), training.weight > 0
     y, t = _one_column(training.y, n, "y"), _one_column(treatment, n, "treatment")
     values = np.unique(t[counted])
@@ -211,7 +216,7 @@ def _centre(training: Training, treatment: Any, propensity: Any, expected_y: Any
         )
     e, m = expect(t, 1) if e is None else e, expect(y, 2) if m is None else m
     variance = (e - values[0]) * (values[1] - e) if len(values) == 2 else expect((t - e) ** 2, 3)
-    return {"treatment": t, "expected_y": m, "expected_treatment": e, "treatment_variance": variance}
+    return Effect(t, m, e, variance)
 
 # %% ../nbs/510_causal.ipynb #730938e6
 def _one_column(values: Any, n: int, name: str) -> Array:

@@ -5,22 +5,22 @@
 # %% auto #0
 __all__ = ['DecisionTree']
 
-# %% ../nbs/401_decision_tree.ipynb #a31a7e69
+# %% ../nbs/401_decision_tree.ipynb #9ba9d6e2
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from .criteria.checks import supervised
-from .forest.building import new_planter, refill
-from .forest.sampling import Sample, Sampler
-from .forest.settings import choose_criterion, choose_estimate
-from .models.averaging import AveragedFit, AveragingModel
-from .models.base import Training, read_training
+from .data.training import Training, read_training
+from .fitted.base import NO_WEIGHTS, Fit
+from .forest.building import grow_tree, refill
+from .forest.fit import ForestFit, neighbourhoods_of
+from .forest.sampling import Sample
+from .models.averaging import AveragingModel
 from .runtime.jit import Array
 from .support.parameters import check_seed, store_parameters
 
-# %% ../nbs/401_decision_tree.ipynb #e219650e
+# %% ../nbs/401_decision_tree.ipynb #ee801d2a
 class DecisionTree(AveragingModel):
     """A regression or classification tree with exact splits.
 
@@ -65,6 +65,8 @@ class DecisionTree(AveragingModel):
     array([0.5, 8.5])
     """
 
+    stored_as = "tree"
+
     def __init__(
         self,
         task: str = "Regression",
@@ -95,20 +97,9 @@ class DecisionTree(AveragingModel):
         sample_indices : row positions or a boolean mask, optional
             Use only these rows, counting repeats. The weights still have a column for every row of `X`.
         """
-        task, n_threads = self._checked_task(), self._threads
-        criterion, training = (
-            choose_criterion(self.criterion, task),
-            self._read_training(task, X, y, sample_weight),
-        )
-        sample = _chosen_rows(sample_indices, training)
-        weight = np.zeros(len(training.X))
-        weight[sample.rows] = training.weight[sample.rows]
-        sampler = Sampler(None, weight, len(sample.rows), check_seed(self.random_state))
-        estimate = choose_estimate(criterion, task, training)
-        planter = new_planter(self, training, sampler, criterion, n_threads)
-        with supervised(criterion, planter.responses, weight):
-            tree, _ = planter.plant(0, sample)
-        self._fit = AveragedFit(task, training, tree, training.weight, estimate=estimate)
+        n_threads, (training, criterion, target, settings) = self._threads, self._prepare(X, y, sample_weight)
+        sample, seed = _chosen_rows(sample_indices, training), check_seed(self.random_state)
+        self._fit = grow_tree(training, criterion, target, settings, sample, seed, n_threads)
         return self
 
     def refit_leaves(self, X: Any, y: Any, sample_indices: Any = None, sample_weight: Any = None) -> Self:
@@ -118,12 +109,18 @@ class DecisionTree(AveragingModel):
         this `X`. The parameters are those of `fit`.
         """
         fit = self.fit_
+        if not isinstance(fit, ForestFit):
+            raise ValueError(NO_WEIGHTS)
         training = read_training(
             X, y, sample_weight, self._classifies(), self.class_weight, schema=fit.training.schema
         )
         rows, repeats, _ = _chosen_rows(sample_indices, training)
-        tree = refill(fit.trees, training, training.weight, rows, repeats)
-        self._fit = replace(fit, training=training, trees=tree, row_weight=training.weight)
+        tree = refill(
+            fit.trees, replace(training, y=fit.target.contributions(training)), training.weight, rows, repeats
+        )
+        self._fit = ForestFit(
+            fit.task, training, neighbourhoods_of(tree, training, training.weight), fit.target
+        )
         return self
 
     def apply(self, X: Any) -> Array:
@@ -137,6 +134,9 @@ class DecisionTree(AveragingModel):
     def get_n_leaves(self) -> int:
         "The number of leaves."
         return (len(self.trees_.nodes) + 1) // 2
+
+    def _suits(self, fit: Fit) -> bool:
+        return fit.stored_as in ("forest", "stage") and fit.partition.n_trees == 1
 
 # %% ../nbs/401_decision_tree.ipynb #3fdb88e0
 def _chosen_rows(sample_indices: Any, training: Training) -> Sample:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RandomForest']
 
-# %% ../nbs/402_random_forest.ipynb #8a6b4652
+# %% ../nbs/402_random_forest.ipynb #887b28e8
 from typing import Any, Self
 
 import numpy as np
@@ -13,14 +13,22 @@ from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
 from .decision_tree import DecisionTree
+from .fitted.base import Fit
 from .forest.building import grow_forest
-from .forest.settings import choose_criterion
+from .forest.fit import ForestFit
 from .models.averaging import AveragingModel, has_numeric_response
 from .runtime.jit import Array
-from .support.parameters import check_number, check_option, store_parameters
-from .trees.traversal import find_leaves, point_batches
+from treeweights_nb.support.parameters import (
+    check_flag,
+    check_number,
+    check_option,
+    check_seed,
+    store_parameters,
+)
+from .targets.calibration import forest_intervals
+from .trees.traversal import point_batches
 
-# %% ../nbs/402_random_forest.ipynb #f442f9b8
+# %% ../nbs/402_random_forest.ipynb #2ab05d61
 class RandomForest(AveragingModel):
     """An average of trees that differ in their rows and columns.
 
@@ -63,7 +71,11 @@ class RandomForest(AveragingModel):
     True
     """
 
+    stored_as = "forest"
     voting: str
+    oob_score: bool
+    warm_start: bool
+    sampling: str | None
 
     def __init__(
         self,
@@ -104,24 +116,19 @@ class RandomForest(AveragingModel):
         sample_weight : shape (n,), optional
             The bootstrap draws in proportion to it; other schemes multiply by it. Rows of weight 0 are dropped.
         """
-        task, n_threads = self._checked_task(), self._threads
         self._votes_hard()
-        oob_score, warm_start = (
-            check_option(name, getattr(self, name), (False, True)) for name in ("oob_score", "warm_start")
-        )
+        n_threads, oob_score = self._threads, check_flag("oob_score", self.oob_score)
+        earlier = vars(self).get("_fit") if check_flag("warm_start", self.warm_start) else None
         if oob_score and self.sampling is None:
             raise ValueError(
                 "oob_score=True needs rows that a tree leaves out, and sampling=None leaves out none."
             )
-        criterion, training = (
-            choose_criterion(self.criterion, task),
-            self._read_training(task, X, y, sample_weight),
-        )
+        parts = self._prepare(X, y, sample_weight)
         fit = grow_forest(
-            self, task, training, criterion, n_threads, vars(self).get("_fit") if warm_start else None
+            *parts, earlier.sampling.seed if earlier else check_seed(self.random_state), n_threads, earlier
         )
         if oob_score:
-            fit.oob_predict(n_threads)
+            fit.oob_prediction(n_threads)
         self._fit = fit
         return self
 
@@ -150,14 +157,15 @@ class RandomForest(AveragingModel):
         True
         """
         level = check_number("level", level, "(0, 1)")
-        return self._shaped(self.fit_.intervals(self._encode(X), level, self._threads))
+        bounds = forest_intervals(self.fit_.neighbourhoods, self._encode(X), level, self._threads)
+        return self.fit_.training.shaped(bounds, axis=1)
 
     @property
     def oob_prediction_(self) -> Array:
         "Each training row's prediction, or class shares, from the trees that left it out. NaN if none did."
-        if self.fit_.sampling is None:
+        if self.fit_.bags is None:
             raise AttributeError("With sampling=None no row is out of bag.")
-        return self.fit_.training.shaped(self.fit_.oob_predict(self._threads)).copy()
+        return self._estimate(None, None)
 
     @property
     def oob_score_(self) -> float:
@@ -188,18 +196,21 @@ class RandomForest(AveragingModel):
         """
         return [self.fit_.sample(m) for m in range(self.trees_.n_trees)]
 
+    def _suits(self, fit: Fit) -> bool:
+        return isinstance(fit, ForestFit)
+
     def _votes_hard(self) -> bool:
         return check_option("voting", self.voting, ("soft", "hard")) == "hard"
 
-    def _votes(self, X: Array) -> Array:
-        if not self._votes_hard():
+    def _votes(self, X: Any) -> Array:
+        if not self._votes_hard() or X is None:
             return super()._votes(X)
-        trees, n_classes = self.trees_, len(self.classes_)
-        votes = np.empty((len(X), n_classes))
-        for rows in point_batches(len(X), trees.n_trees * n_classes):
-            shares = trees.value.take(
-                find_leaves(trees, X[rows], self._threads) + trees.roots[:-1, None], axis=0
+        filled, points, n_classes = self.fit_.neighbourhoods, self._encode(X), len(self.classes_)
+        votes, partition = np.empty((len(points), n_classes)), filled.partition
+        for rows in point_batches(len(points), partition.n_trees * n_classes):
+            nodes = partition.leaves(points[rows], self._threads) + partition.roots[:-1, None]
+            ballots = filled.leaves.value.take(nodes, axis=0).argmax(axis=2) + n_classes * np.arange(
+                nodes.shape[1]
             )
-            ballots = shares.argmax(axis=2) + n_classes * np.arange(shares.shape[1])
             votes[rows] = np.bincount(ballots.ravel(), minlength=votes[rows].size).reshape(-1, n_classes)
         return votes

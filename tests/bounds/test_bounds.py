@@ -1,6 +1,7 @@
 """No table, setting or file makes a kernel index out of bounds. Here that would raise IndexError."""
 
 import contextlib
+import copy
 import json
 import zipfile
 from functools import cache
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from treeweights_nb import CausalForest, DecisionTree, GradientBoosting, RandomForest, load
-from treeweights_nb.storage.record import from_state, to_state
+from treeweights_nb.targets.mean import Mean
 from treeweights_nb.trees.traversal import find_leaves
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -86,7 +87,7 @@ def exercise(model, problem, n_classes):
     except ValueError as error:
         assert any(reason in str(error) for reason in FAIR_REFUSALS.split("|")), error
         return
-    model._fit = from_state(to_state(model.fit_))
+    model = copy.copy(model)
     answers = {}
     for name in zoo.asked_of(model):
         try:
@@ -95,10 +96,10 @@ def exercise(model, problem, n_classes):
             assert name in TOO_LITTLE_DATA and TOO_LITTLE_DATA[name] in str(error), error
     if "weights" in answers:
         assert_allclose(answers["weights"].sum(axis=1), 1, rtol=1e-6)
-        if getattr(model.fit_, "estimate", "mean") == "mean":
+        if isinstance(getattr(model.fit_, "target", Mean()), Mean):
             predicted = answers.get("probabilities", answers["predict"][:, None])
             assert_allclose(
-                answers["weights"] @ model.fit_.training.targets(), predicted, rtol=1e-6, atol=1e-6
+                answers["weights"] @ model.fit_.training.responses(), predicted, rtol=1e-6, atol=1e-6
             )
 
 
@@ -198,10 +199,10 @@ def test_files_with_damaged_arrays(folder, name, seed):
         rule = (
             key in ("trees.jump", "trees.question")
             and np.uint32
-            or key in ("in_sample", "is_fitted")
+            or key in ("bags", "in_sample", "is_fitted")
             and np.uint8
         )
-        is_index = key in ("trees.roots", "trees.sets", "trees.sizes", "trees.members", "anchors")
+        is_index = key in ("trees.roots", "trees.sets", "leaves.sizes", "leaves.members", "anchors")
         arrays[key] = array = array.astype(rule or (np.int32 if is_index else float))
         at = rng.integers(array.size)
         old = float(array.flat[at])
@@ -233,9 +234,9 @@ def test_files_with_another_models_fields(folder, name):
     tried = set()
     for donor in zoo.MODELS:
         other = json.loads(saved(donor, folder)["model.json"])
-        load_or_refuse(
-            header | {"kind": other["kind"], "parameters": {}}, arrays, folder
-        ) if donor in zoo.ONE_OF_EACH else None
+        if donor in zoo.ONE_OF_EACH:
+            fields = header["fields"] | {"model": other["fields"]["model"]}
+            load_or_refuse(header | {"fields": fields, "parameters": {}}, arrays, folder)
         for key, value in other["fields"].items():
             if header["fields"].get(key, value) != value and (key, str(value)) not in tried:
                 tried.add((key, str(value)))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MOST_CLASSES', 'ColumnGuesser', 'grow_guesser', 'ProximityImputer']
 
-# %% ../../nbs/706_imputer.ipynb #971c29a9
+# %% ../../nbs/706_imputer.ipynb #c02f84a7
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -22,9 +22,10 @@ from ..runtime.jit import Array
 from ..support.parameters import check_integer, check_seed, check_threads, store_parameters
 from ..trees.layout import Trees
 from ..trees.traversal import find_leaves, point_batches, sum_values
-from ..weights.matrix import weight_matrix
+from ..weights.accumulation import Filling, Queries
+from ..weights.matrix import LeafMatrix
 
-# %% ../../nbs/706_imputer.ipynb #176df1af
+# %% ../../nbs/706_imputer.ipynb #14c3f861
 MOST_CLASSES = 16
 
 
@@ -45,12 +46,17 @@ class ColumnGuesser:
         return self.held[np.concatenate([self._choose(others[rows], n_threads) for rows in batches])]
 
     def _choose(self, others: Array, n_threads: int) -> Array:
+        trees, leaves = self.trees, find_leaves(self.trees, others, n_threads)
         if self.codes is not None:
-            n = len(self.codes)
+            m, n = len(others), len(self.codes)
             ballots = csr_array((np.ones(n), self.codes, np.arange(n + 1)))
-            weights = weight_matrix(self.trees, np.ones(n), others, True, n_threads)
+            filling = Filling(trees.roots, trees.start, trees.members, np.empty(0), trees.weight)
+            queries = Queries(
+                leaves, np.full(m, 1 / trees.n_trees), np.full(m, -1)
+            )  # `guess` has made them one batch
+            weights = LeafMatrix(filling, lambda _: queries, (m, n), n_threads)
             return np.concatenate(weights.map_blocks(lambda block, _: (block @ ballots).argmax(axis=1)))
-        sums = sum_values(self.trees, find_leaves(self.trees, others, n_threads), n_threads)
+        sums = sum_values(trees.roots, trees.value, leaves, n_threads)
         if self.is_category:
             return sums.argmax(axis=1)
         places = _unit_scale(self.held)

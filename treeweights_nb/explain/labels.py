@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['label_issues']
 
-# %% ../../nbs/703_label_issues.ipynb #4db1e3ca
+# %% ../../nbs/703_label_issues.ipynb #82dc3904
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,12 @@ from .requirements import fit_of_forest
 from ..forest.fit import ForestFit
 from ..random_forest import RandomForest
 from ..runtime.jit import Array
+from ..weights.bags import require_bags
 
-# %% ../../nbs/703_label_issues.ipynb #6431f4d1
+# %% ../../nbs/703_label_issues.ipynb #ea1913fb
 def _relative_residuals(fit: ForestFit, predicted: Array, n_threads: int) -> Array:
     "Each row's largest out-of-bag residual, in units of the residuals around it."
-    residuals, weights = abs(fit.training.y - predicted), fit.oob_matrix(True, n_threads).operator()
+    residuals, weights = abs(fit.training.y - predicted), fit.weights(None, True, n_threads).operator()
     known = ~np.isnan(residuals[:, :1])
     sizes = np.where(known, residuals, 0)
     # The last column adds up the weight that falls on rows with a residual.
@@ -29,7 +30,7 @@ def _relative_residuals(fit: ForestFit, predicted: Array, n_threads: int) -> Arr
     usual += sizes[counted].sum(axis=0) / max(counted.sum(), 1) / 10
     return (residuals / np.where(usual > 0, usual, 1)).max(axis=1)
 
-# %% ../../nbs/703_label_issues.ipynb #3fecf61b
+# %% ../../nbs/703_label_issues.ipynb #ffa8c976
 def label_issues(forest: RandomForest) -> Any:
     """How strongly each training row's out-of-bag neighbours contradict its label. Higher is more suspect.
 
@@ -54,7 +55,7 @@ def label_issues(forest: RandomForest) -> Any:
     7
     """
     fit = fit_of_forest(forest, "label_issues")
-    training, n = fit.training, len(fit.never_out())
+    training, n = fit.training, require_bags(fit.bags).n_rows
     predicted = forest.oob_prediction_.reshape(n, -1)
     if training.classes is None:
         scores = _relative_residuals(fit, predicted, forest._threads)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['tree_rises', 'permutation_importance', 'standard_errors']
 
-# %% ../../nbs/709_permutation.ipynb #dcd9d6fe
+# %% ../../nbs/709_permutation.ipynb #423f052e
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..runtime.jit import Array, inline, kernel, unsigned
 from ..runtime.threads import in_parallel
 from ..support.parameters import check_seed
 from ..trees.layout import FLAG_BITS, Trees, goes_right
+from ..weights.bags import require_bags
 
 # %% ../../nbs/709_permutation.ipynb #6f3bd6d2
 @inline
@@ -60,16 +61,16 @@ def _add_rises(tree: Trees, data: tuple, rows: Array, donors: Array, forked: Arr
                 rises[j] += weight[row] * (_loss(tree, other, y[row], classes) - before)
             node = left + side
 
-# %% ../../nbs/709_permutation.ipynb #53ca039c
+# %% ../../nbs/709_permutation.ipynb #7985382a
 def tree_rises(fit: ForestFit, m: int, rows: Array, donors: Array) -> Array:
     "For each column, the mean rise in tree m's loss on the out-of-bag `rows` when they take it from `donors`."
     training = fit.training
-    data = training.X, training.y, training.weight, training.classes is not None, fit.fills_all
+    data = training.X, training.y, training.weight, training.classes is not None, fit.sampling.fills_all
     rises = np.zeros(training.X.shape[1])
     _add_rises(fit.trees.select(m, m + 1), data, rows, donors, np.full(len(rises), -1), rises)
     return rises / training.weight[rows].sum()
 
-# %% ../../nbs/709_permutation.ipynb #86151a02
+# %% ../../nbs/709_permutation.ipynb #05d7e493
 def permutation_importance(forest: RandomForest, *, return_std: bool = False, random_state: Any = 0) -> Any:
     """How much a tree's out-of-bag loss rises when a column is shuffled, averaged over the trees.
 
@@ -99,12 +100,13 @@ def permutation_importance(forest: RandomForest, *, return_std: bool = False, ra
     require_means(
         fit, "permutation_importance", "Use sklearn.inspection.permutation_importance on held-out rows."
     )
-    counted, schema = (fit.training.weight > 0) & ~fit.never_out(), fit.training.schema
+    bags, schema = require_bags(fit.bags), fit.training.schema
+    counted = (fit.training.weight > 0) & ~bags.never_out
     if not counted.any():
         raise ValueError("No row is ever out of bag. Draw smaller samples, with max_samples.")
 
     def shuffle_tree(m: int) -> Array | None:
-        rows = np.flatnonzero(counted > np.unpackbits(fit.in_sample[m], count=len(counted)))
+        rows = np.flatnonzero(counted > bags.rows(m))
         donors = np.random.default_rng([seed, m]).permutation(rows)
         return tree_rises(fit, m, rows, donors) if len(rows) else None
 

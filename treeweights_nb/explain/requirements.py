@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['fit_of_model', 'fit_of_forest', 'adds_up_leaves', 'require_means']
 
-# %% ../../nbs/713_requirements.ipynb #6128a142
+# %% ../../nbs/713_requirements.ipynb #eeb62a0a
 from typing import Any
 
-from ..boost.fit import BoostedFit
 from ..forest.fit import ForestFit
 from ..models.base import TreeModel
 from ..random_forest import RandomForest
+from ..targets.mean import Mean
 
 # %% ../../nbs/713_requirements.ipynb #a5f05ff7
 def fit_of_model(model: Any, call: str) -> Any:
@@ -33,16 +33,16 @@ def fit_of_forest(forest: Any, call: str) -> ForestFit:
         )
     return forest.fit_
 
-# %% ../../nbs/713_requirements.ipynb #fd5d3f09
+# %% ../../nbs/713_requirements.ipynb #5504ec0f
 def adds_up_leaves(fit: Any) -> bool:
     "Whether the raw prediction is a sum of the values stored in the leaves."
-    return isinstance(fit, BoostedFit) or fit.estimate == "mean"
+    return not isinstance(fit, ForestFit) or isinstance(fit.target, Mean)
 
-# %% ../../nbs/713_requirements.ipynb #3559b609
+# %% ../../nbs/713_requirements.ipynb #2c74eb03
 def require_means(fit: Any, call: str, remedy: str) -> None:
     "Raise unless `adds_up_leaves`."
     if not adds_up_leaves(fit):
         raise ValueError(
             f"{call} needs a prediction that is a sum of leaf values, and this model computes its "
-            f"{fit.estimate} from the weights. {remedy}"
+            f"{fit.target.name} from the weights. {remedy}"
         )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ShapleyWalk', 'shapley_at', 'shap_values']
 
-# %% ../../nbs/710_shap_values.ipynb #1338069a
+# %% ../../nbs/710_shap_values.ipynb #e5e76b6e
 import threading
 from functools import partial, reduce
 from typing import Any
@@ -15,7 +15,7 @@ import numpy as np
 from ..boost.fit import BoostedFit
 from ..data.results import keyed, query_index
 from .requirements import fit_of_model, require_means
-from ..models.averaging import AveragedFit
+from ..fitted.base import Fit
 from ..models.base import TreeModel
 from ..runtime.jit import Array
 from ..runtime.threads import in_parallel, stop_if_cancelled
@@ -61,8 +61,8 @@ class ShapleyWalk:
         in_parallel(walk_block, firsts, self.n_threads)
         return total
 
-# %% ../../nbs/710_shap_values.ipynb #83f20521
-def _of_average(fit: AveragedFit, walk: ShapleyWalk, values: Array) -> Array:
+# %% ../../nbs/710_shap_values.ipynb #73c7ee2d
+def _of_average(fit: Fit, walk: ShapleyWalk, values: Array) -> Array:
     trees, is_shares = fit.trees, fit.training.classes is not None
     base, free = np.zeros(values.shape[2]), trees.value[0].argmax() if is_shares else -1
     for k in np.flatnonzero(np.arange(len(base)) != free).tolist():
@@ -79,11 +79,11 @@ def _of_stages(fit: BoostedFit, walk: ShapleyWalk, values: Array) -> Array:
     numbers = (np.arange(k, fit.trees.n_trees, n_outputs) for k in range(n_outputs))
     return fit.baseline + [walk.write(own, 0, 0.0, values[..., k]) for k, own in enumerate(numbers)]
 
-# %% ../../nbs/710_shap_values.ipynb #1889856a
+# %% ../../nbs/710_shap_values.ipynb #ec137bff
 def shapley_at(fit: Any, points: Array, n_threads: int) -> tuple[Array, Array]:
     "The `(m, d, outputs)` Shapley values at the encoded `points`, and the `(outputs,)` base."
     require_means(fit, "shap_values", "Explain it by rows, with `neighbors`.")
-    is_average = isinstance(fit, AveragedFit)
+    is_average = not isinstance(fit, BoostedFit)
     shape = *points.shape, fit.trees.value.shape[1] if is_average else len(fit.baseline)
     require_memory(
         8.0 * points.size * shape[2], f"SHAP values of shape {shape}", "Ask for fewer rows at a time."
@@ -91,7 +91,7 @@ def shapley_at(fit: Any, points: Array, n_threads: int) -> tuple[Array, Array]:
     values, walk = np.zeros(shape), ShapleyWalk(fit.trees, points, n_threads)
     return values, _of_average(fit, walk, values) if is_average else _of_stages(fit, walk, values)
 
-# %% ../../nbs/710_shap_values.ipynb #605c18bd
+# %% ../../nbs/710_shap_values.ipynb #957fccc9
 def shap_values(model: TreeModel, X: Any) -> tuple[Any, Any]:
     """Exact path-dependent SHAP values: each column's part in the raw prediction for each row of `X`.
 
@@ -121,7 +121,7 @@ def shap_values(model: TreeModel, X: Any) -> tuple[Any, Any]:
     """
     fit, points = fit_of_model(model, "shap_values"), model._encode(X)
     values, base = shapley_at(fit, points, model._threads)
-    values = (fit.training if isinstance(fit, AveragedFit) else fit).shaped(values)
+    values = (fit if isinstance(fit, BoostedFit) else fit.training).shaped(values)
     if values.ndim == 3:
         return values, base
     return keyed(values, query_index(fit.training, X, len(points)), fit.training.schema.labels), float(

@@ -5,17 +5,19 @@
 # %% auto #0
 __all__ = ['blend', 'expected_values']
 
-# %% ../../nbs/508_centring.ipynb #e1b1a5b3
+# %% ../../nbs/508_centring.ipynb #03c0667a
 from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import nnls
 
 from ..criteria import SquaredError
+from ..data.training import Training
 from .building import grow_forest
-from ..models.base import Training
-from ..random_forest import RandomForest
+from .settings import ForestSettings
 from ..runtime.jit import Array
+from ..targets.mean import Mean
+from ..weights.bags import require_bags
 
 # %% ../../nbs/508_centring.ipynb #beeaad1f
 def blend(candidates: Array, target: Array, weight: Array) -> Array:
@@ -26,20 +28,15 @@ def blend(candidates: Array, target: Array, weight: Array) -> Array:
     shares, _ = nnls(np.vstack([errors, np.ones(errors.shape[1])]), np.append(np.zeros(len(errors)), 1))
     return candidates[:, 0] + ((candidates - candidates[:, :1]) * (shares / shares.sum())).sum(axis=1)
 
-# %% ../../nbs/508_centring.ipynb #240af6c8
+# %% ../../nbs/508_centring.ipynb #a6bf742f
 def expected_values(training: Training, target: Array, n_trees: int, seed: int, n_threads: int) -> Array:
     "The out-of-bag expectation of `target` at each training row, from a few forests of `n_trees` trees."
     training, n = replace(training, y=target[:, None].copy()), np.count_nonzero(training.weight)
     mean = np.average(target[training.weight > 0], weights=training.weight[training.weight > 0])
     candidates = [np.full(len(target), mean)]
     for leaf in sorted({5, max(round(n**0.5 / 3), 5), max(round(n**0.5 * 1.5), 5)}):
-        settings = RandomForest(
-            n_estimators=n_trees,
-            min_samples_leaf=leaf,
-            sampling="subsample",
-            random_state=seed + leaf,
-            verbose=False,
-        )
-        forest = grow_forest(settings, "Regression", training, SquaredError(), n_threads)
-        candidates.append(np.where(forest.never_out(), mean, forest.oob_mean(n_threads, warn=False)[:, 0]))
+        settings = ForestSettings(n_estimators=n_trees, min_samples_leaf=leaf, sampling="subsample")
+        forest = grow_forest(training, SquaredError(), Mean(), settings, seed + leaf, n_threads)
+        unseen = forest.predict_unseen(np.arange(len(target)), n_threads)[:, 0]
+        candidates.append(np.where(require_bags(forest.bags).never_out, mean, unseen))
     return blend(np.column_stack(candidates), target, training.weight)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_intervals']
 
-# %% ../../nbs/720_plot_intervals.ipynb #9f115f63
+# %% ../../nbs/720_plot_intervals.ipynb #183f1313
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..causal import CausalForest
 from ..data.responses import check_same_rows, read_response
 from ..explain.requirements import fit_of_model
 from ..models.base import TreeModel
-from .style import BLUE, RED, add_legend, at_most, find_column, lay_column, open_axes
+from .style import BLUE, RED, add_legend, at_most, lay_column, open_axes
 from ..runtime.jit import Array
 from ..support.parameters import check_number
 
@@ -46,7 +46,7 @@ def _add_responses(ax: Axes, at: Array, y: Array, inside: Array, drawn: Array) -
         ),
     }
 
-# %% ../../nbs/720_plot_intervals.ipynb #718f3bf7
+# %% ../../nbs/720_plot_intervals.ipynb #c2f2c348
 def plot_intervals(
     model: TreeModel,
     X: Any,
@@ -77,7 +77,7 @@ def plot_intervals(
     'x0'
     """
     schema, points = fit_of_model(model, "plot_intervals").training.schema, model._encode(X)
-    j = find_column(schema, feature) if feature is not None else 0 if schema.n_features == 1 else None
+    j = schema.position(feature, "feature") if feature is not None else 0 if schema.n_features == 1 else None
     check_same_rows(X, y=y)
     y = None if y is None else read_response(y, len(points)).reshape(len(points))
     name, centre, low, high = _intervals(model, X, check_number("level", level, "(0, 1)"))

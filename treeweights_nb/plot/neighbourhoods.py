@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_neighbors', 'plot_weights', 'plot_similarity']
 
-# %% ../../nbs/718_plot_weights.ipynb #9e4c70b8
+# %% ../../nbs/718_plot_weights.ipynb #ede6dd81
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,8 @@ from scipy.spatial.distance import squareform
 
 from ..data.results import labels_at, query_index, responses_at
 from ..explain.requirements import fit_of_model
+from ..fitted.neighbors import strongest_links
 from ..models.base import TreeModel
-from ..models.neighbors import strongest_links
 from treeweights_nb.plot.style import (
     BLUE,
     GREY,
@@ -26,7 +26,6 @@ from treeweights_nb.plot.style import (
     RED,
     add_legend,
     at_most,
-    find_column,
     jitter,
     lay_column,
     name_levels,
@@ -37,13 +36,15 @@ from treeweights_nb.plot.style import (
 )
 from ..runtime.jit import Array
 from ..support.parameters import check_integer
-from ..trees.traversal import find_leaves
-from ..weights.similarity import similarity_matrix
 
-# %% ../../nbs/718_plot_weights.ipynb #ec0554d8
+# %% ../../nbs/718_plot_weights.ipynb #ab0bbe68
 def _links_of(model: TreeModel, x: Any) -> tuple[str, Array, Array]:
     "The measure that links the single row `x` to the training rows; those rows, heaviest first; and their links."
-    measure, links = strongest_links(model, [x] if np.isscalar(x) else x, len(model.fit_.training.X))
+    fit = model.fit_
+    measure, links = (
+        fit.measure,
+        strongest_links(fit, one_point(model, x), len(fit.training.X), model._threads),
+    )
     order = np.argsort(-abs(links.data), kind="stable")
     return measure, links.indices[order], links.data[order]
 
@@ -65,7 +66,7 @@ def _above(ax: Axes) -> Bbox:
     band = Bbox.from_bounds(ax.bbox.x0, ax.bbox.y1 + 4 * point, ax.bbox.width, 10 * point)
     return band.transformed(ax.figure.transSubfigure.inverted())
 
-# %% ../../nbs/718_plot_weights.ipynb #3abff150
+# %% ../../nbs/718_plot_weights.ipynb #19a513d3
 def plot_neighbors(model: TreeModel, x: Any, k: int = 10, *, ax: Axes | None = None) -> Axes:
     """Bars for the `k` training rows that count most in one prediction, and a strip for how much they leave out.
 
@@ -83,12 +84,9 @@ def plot_neighbors(model: TreeModel, x: Any, k: int = 10, *, ax: Axes | None = N
     'Listed: 50% of the weight; 1 more carry 50%'
     """
     fit, k = fit_of_model(model, "plot_neighbors"), check_integer("k", k, 1, 100)
-    one_point(model, x)
     measure, rows, links = _links_of(model, x)
     rows, training = rows[:k], fit.training
-    facts = responses_at(training, rows) | (
-        {"treatment": fit.treatment[rows]} if hasattr(fit, "treatment") else {}
-    )
+    facts = responses_at(training, rows) | fit.describe_rows(rows)
     word = number if training.classes is None else one_line
     notes = [
         ", ".join(f"{name} = {word(facts[name][at])}" for name in list(facts)[:3]) for at in range(len(rows))
@@ -105,12 +103,14 @@ def plot_neighbors(model: TreeModel, x: Any, k: int = 10, *, ax: Axes | None = N
     _add_strip(ax, measure, links, k)
     return ax
 
-# %% ../../nbs/718_plot_weights.ipynb #3a5a7625
+# %% ../../nbs/718_plot_weights.ipynb #5cf343ae
 def _chosen_columns(model: Any, features: Any) -> list[int]:
     schema = model.fit_.training.schema
     if features is None:
         return np.argsort(-model.feature_importances_, kind="stable")[:2].tolist()
-    columns = [find_column(schema, name) for name in ([features] if np.isscalar(features) else features)]
+    columns = [
+        schema.position(name, "features") for name in ([features] if np.isscalar(features) else features)
+    ]
     if len(columns) not in (1, 2):
         raise ValueError(f"features must name one or two columns, and names {len(columns)}.")
     return columns
@@ -174,7 +174,7 @@ def plot_weights(model: TreeModel, x: Any, features: Any = None, *, ax: Axes | N
     add_legend(ax, list(marks.values()), list(marks), beside=True)
     return ax
 
-# %% ../../nbs/718_plot_weights.ipynb #50c9e589
+# %% ../../nbs/718_plot_weights.ipynb #5c33965f
 def plot_similarity(model: TreeModel, X: Any = None, *, max_rows: int = 400, ax: Axes | None = None) -> Axes:
     """A heat map of the similarity among some rows, ordered so that groups form blocks.
 
@@ -195,10 +195,8 @@ def plot_similarity(model: TreeModel, X: Any = None, *, max_rows: int = 400, ax:
     """
     fit, points = fit_of_model(model, "plot_similarity"), model._encode_or_training(X)
     rows = at_most(check_integer("max_rows", max_rows, 1, 5000), np.arange(len(points)))
-    leaves, training = find_leaves(fit.trees, points[rows], model._threads), fit.training
-    S: Any = similarity_matrix(
-        fit.trees.roots, lambda some: leaves[:, some].copy(), len(rows), leaves
-    ).build()
+    chosen, training = points[rows], fit.training
+    S = np.asarray(fit.similarity(chosen, chosen, model._threads).build())
     distances = squareform((1 - S).clip(0), checks=False)
     order = leaves_list(linkage(distances, "average")) if len(rows) > 1 else np.arange(1)
     names: Array = np.empty(0)

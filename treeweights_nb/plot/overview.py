@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_embedding', 'plot_importance', 'out_of_bag_curve', 'plot_training']
 
-# %% ../../nbs/719_plot_results.ipynb #c6c7e853
+# %% ../../nbs/719_plot_results.ipynb #6c39419b
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ..boosting import GradientBoosting
+from ..causal import CausalForest
 from ..data.responses import check_same_rows, read_labels, read_response
 from ..data.results import responses_at
 from ..explain.embedding import embed
@@ -36,14 +37,15 @@ from ..runtime.jit import Array
 from ..runtime.threads import in_parallel, slices
 from ..support.parameters import check_integer, check_option
 from ..trees.traversal import find_leaves
+from ..weights.bags import require_bags
 
-# %% ../../nbs/719_plot_results.ipynb #b8062add
+# %% ../../nbs/719_plot_results.ipynb #d9eeb2bb
 def _colour_by(model: Any, X: Any, y: Any, n_rows: int) -> tuple[str, Any]:
     "A name, and something for each row."
     if y is not None:
         check_same_rows(X, y=y)
         return getattr(y, "name", None) or "y", y
-    if hasattr(model.fit_, "treatment"):
+    if isinstance(model, CausalForest):
         return "effect", model.predict(X)
     if X is None:
         return next(iter(responses_at(model.fit_.training, np.arange(n_rows)).items()))
@@ -111,7 +113,7 @@ def _importances(model: Any, kind: str, X: Any) -> tuple[str, Array, Array | Non
     )
     return "mean absolute SHAP value", abs(shapley_at(fit, points, model._threads)[0]).mean(axis=(0, 2)), None
 
-# %% ../../nbs/719_plot_results.ipynb #4a320cf6
+# %% ../../nbs/719_plot_results.ipynb #efc1ae66
 def plot_importance(
     model: TreeModel, kind: str = "auto", *, X: Any = None, k: int = 15, ax: Axes | None = None
 ) -> Axes:
@@ -139,7 +141,7 @@ def plot_importance(
     if X is not None and kind not in ("auto", "shap"):
         raise ValueError(f"kind={kind!r} is measured on the training rows, so leave out X.")
     if kind == "auto":
-        has_oob = isinstance(model, RandomForest) and fit.sampling is not None
+        has_oob = isinstance(model, RandomForest) and fit.bags is not None
         kind = (
             "shap"
             if X is not None
@@ -159,23 +161,22 @@ def plot_importance(
         ax.set_title(f"The first {k} of {len(values):,} columns", loc="left", size="medium")
     return ax
 
-# %% ../../nbs/719_plot_results.ipynb #21882bad
+# %% ../../nbs/719_plot_results.ipynb #ac4a7698
 def _left_out(fit: ForestFit, m: int, targets: Array) -> tuple[Array, Array]:
     "The rows that tree `m` left out, and its predictions for them."
     tree, weight = fit.trees.select(m, m + 1), fit.training.weight
-    rows = np.flatnonzero((weight > 0) > np.unpackbits(fit.in_sample[m], count=len(weight)))
+    rows = np.flatnonzero((weight > 0) > require_bags(fit.bags).rows(m))
     leaves = find_leaves(tree, fit.training.X.take(rows, axis=0))[0]
     values = tree.value.take(leaves, axis=0)
-    if fit.fills_all:
+    if fit.sampling.fills_all:
         values += (values - targets[rows]) * (weight[rows] / (tree.weight[leaves] - weight[rows]))[:, None]
     return rows, values
 
-# %% ../../nbs/719_plot_results.ipynb #8bf0c248
+# %% ../../nbs/719_plot_results.ipynb #60c9a8f8
 def out_of_bag_curve(fit: ForestFit, n_threads: int = 1) -> Array:
     "The out-of-bag error rate, or mean squared error, of the first 1, 2, ... trees."
     require_means(fit, "plot_training", "Compare oob_score_ for a few values of n_estimators.")
-    fit.never_out()  # raises if there is no sampling
-    targets, is_classes = fit.training.targets(), fit.training.classes is not None
+    targets, is_classes = fit.training.responses(), fit.training.classes is not None
     totals, counts, losses, curve = (
         np.zeros(targets.shape),
         np.zeros(len(targets)),

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['COLOURS', 'BLUE', 'RED', 'GREY', 'MARKERS', 'LITERAL', 'class_style', 'open_axes', 'one_line', 'add_legend', 'number',
-           'find_column', 'name_levels', 'jitter', 'lay_column', 'one_point', 'at_most']
+           'name_levels', 'jitter', 'lay_column', 'one_point', 'at_most']
 
-# %% ../../nbs/715_plot_style.ipynb #0a7057be
+# %% ../../nbs/715_plot_style.ipynb #aceff8e8
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +17,6 @@ from matplotlib.ticker import FuncFormatter
 
 from ..data.schema import Schema
 from ..runtime.jit import Array
-from ..support.parameters import check_integer
 
 # %% ../../nbs/715_plot_style.ipynb #ecfa5020
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
@@ -58,15 +57,6 @@ def add_legend(ax: Axes, handles: list, names: Sequence, beside: bool = False) -
 def number(value: float) -> str:
     "About four significant digits, with no exponent for everyday sizes."
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
-
-# %% ../../nbs/715_plot_style.ipynb #ff9cb5ea
-def find_column(schema: Schema, feature: Any) -> int:
-    "The position of a column, given by its name or its position."
-    if not isinstance(feature, str):
-        return check_integer("A column's position", feature, 0, schema.n_features - 1)
-    if feature not in schema.labels:
-        raise ValueError(f"There is no column {feature!r}. The columns are {list(schema.labels[:20])}.")
-    return schema.labels.index(feature)
 
 # %% ../../nbs/715_plot_style.ipynb #8c73aefa
 def name_levels(axis: Any, names: Sequence) -> None:

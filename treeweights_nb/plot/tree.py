@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['FONT_SIZE', 'MOST_BOXES', 'node_value', 'Entry', 'outline', 'export_text', 'lines_of', 'plot_tree']
 
-# %% ../../nbs/716_plot_tree.ipynb #44caa9ab
+# %% ../../nbs/716_plot_tree.ipynb #15d4f6ca
 import textwrap
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from matplotlib.text import Text
 from ..boost.fit import BoostedFit
 from ..data.schema import Schema
 from ..explain.requirements import fit_of_model
+from ..forest.fit import ForestFit
 from ..models.base import TreeModel
 from treeweights_nb.plot.style import (
     BLUE,
@@ -33,7 +33,6 @@ from treeweights_nb.plot.style import (
 )
 from ..runtime.jit import Array
 from ..support.parameters import check_integer
-from ..targets.effect import slope_and_gradient
 from ..trees.layout import FLAG_BITS, IS_SET, MISSING_RIGHT, Trees, goes_right
 
 # %% ../../nbs/716_plot_tree.ipynb #81dc2b29
@@ -74,22 +73,26 @@ def _leaves_below(tree: Trees, node: int) -> Array:
         level = ((level + jump)[jump > 0, None] + [0, 1]).ravel()
     return np.concatenate(found)
 
-# %% ../../nbs/716_plot_tree.ipynb #4690fa38
+# %% ../../nbs/716_plot_tree.ipynb #386f9b60
 def node_value(fit: Any, tree: Trees, node: int) -> tuple[str, Array]:
     "What a node of one `tree` of `fit` holds, in a word and as a number for each output."
     if isinstance(fit, BoostedFit):
         leaves = _leaves_below(tree, node)
         step = np.average(tree.value[leaves], axis=0, weights=tree.weight[leaves])
         return "adds", np.where(abs(step) > 1e-9 * abs(tree.value[leaves]).max(), step, 0)  # 0, and not 1e-16
-    if fit.estimate == "effect":
-        with warnings.catch_warnings(action="ignore"):  # one small node may well hold only one arm
-            return "effect", slope_and_gradient(tree.value[[node]])[0]
-    if fit.estimate == "median":
+    if not isinstance(fit, ForestFit):
+        return "mean", tree.value[node]
+
+    def members() -> tuple[Array, Array]:
         spans = (tree.members[tree.start[leaf] : tree.start[leaf + 1]] for leaf in _leaves_below(tree, node))
         rows = np.concatenate(list(spans))
-        y, weight = fit.training.y[rows], fit.row_weight[rows]
-        return "median", np.quantile(y, 0.5 - 1e-12, axis=0, weights=weight, method="inverted_cdf")
-    return "mean" if fit.training.classes is None else "shares", tree.value[node]
+        return fit.training.y[rows], fit.neighbourhoods.row_weight[rows]
+
+    return (
+        ("shares", tree.value[node])
+        if fit.training.n_classes
+        else fit.target.describe_node(tree.value[node], members)
+    )
 
 # %% ../../nbs/716_plot_tree.ipynb #03146771
 def _word_values(kind: str, values: Array, classes: Any, limit: int | None) -> str:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HEADER', 'narrowed', 'replacing', 'write_archive', 'read_archive']
 
-# %% ../../nbs/810_archive.ipynb #1021bf12
+# %% ../../nbs/810_archive.ipynb #fe6c487a
 import contextlib
 import json
 import math
@@ -21,7 +21,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ..runtime.jit import Array
-from .validation import require
+from .record import require
 from .values import is_plain
 
 HEADER = "model.json"

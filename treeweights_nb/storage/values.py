@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['is_plain', 'Codec', 'to_plain', 'from_plain']
 
-# %% ../../nbs/811_plain_values.ipynb #12f30b82
+# %% ../../nbs/811_plain_values.ipynb #9a1a10a2
 import base64
 import datetime as dt
 import math
@@ -21,9 +21,10 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from narwhals.dependencies import get_pandas
 
-from ..forest.settings import CRITERIA
-from ..losses import LOSSES, SoftmaxLoss
-from ..runtime.jit import Array
+from ..criteria import Criterion
+from ..losses import Loss
+from ..runtime.jit import Array, is_ours
+from .record import built_in
 
 # %% ../../nbs/811_plain_values.ipynb #5fa23361
 def is_plain(dtype: str) -> bool:
@@ -73,9 +74,7 @@ class Codec(NamedTuple):
     parts: Callable[[Any], Any]
     build: Callable
 
-# %% ../../nbs/811_plain_values.ipynb #9f8eaf49
-_BUILT_IN: list[Any] = [*CRITERIA.values(), *LOSSES.values(), SoftmaxLoss]
-_OURS = {kind.__name__: kind for kind in _BUILT_IN}
+# %% ../../nbs/811_plain_values.ipynb #8663557f
 _CODECS = {
     "scalar": Codec(np.generic, lambda x: [np.array(x)], lambda array: array[()]),
     "array": Codec(np.ndarray, _array_parts, _build_array),
@@ -121,14 +120,14 @@ def _pandas_codecs() -> dict[str, Codec]:
         "pandas.Series": Codec(pd.Series, lambda x: [x.tolist(), x.index.tolist()], pd.Series),
     }
 
-# %% ../../nbs/811_plain_values.ipynb #6f50a42a
+# %% ../../nbs/811_plain_values.ipynb #63086ae2
 def to_plain(value: Any) -> Any:
     "`value` in JSON's types. Raises TypeError if the table has no row for it."
     if type(value) in _AS_THEY_ARE or (type(value) is float and math.isfinite(value)):
         return value
     if isinstance(value, list):
         return value if set(map(type, value)) <= _AS_THEY_ARE else [to_plain(item) for item in value]
-    if _OURS.get(type(value).__name__) is type(value):
+    if isinstance(value, Criterion | Loss) and is_ours(type(value)):
         return {"built-in": [type(value).__name__, to_plain(vars(value))]}
     for codecs in (_pandas_codecs() if get_pandas() else {}), _CODECS:
         for tag, codec in codecs.items():
@@ -139,7 +138,7 @@ def to_plain(value: Any) -> Any:
 
 _AS_THEY_ARE = {type(None), bool, int, str}
 
-# %% ../../nbs/811_plain_values.ipynb #ec997c61
+# %% ../../nbs/811_plain_values.ipynb #60b5ff64
 def from_plain(plain: Any) -> Any:
     "The inverse of `to_plain`."
     if type(plain) is list:
@@ -148,5 +147,11 @@ def from_plain(plain: Any) -> Any:
         return plain
     ((tag, parts),) = plain.items()
     if tag == "built-in":
-        return _OURS[parts[0]](**from_plain(parts[1]))
+        ours = {
+            kind.__name__: kind
+            for base in (Criterion, Loss)
+            for kind in built_in(base)
+            if kind.__name__[0] != "_"
+        }
+        return ours[parts[0]](**from_plain(parts[1]))
     return (_pandas_codecs() if tag.startswith("pandas.") else _CODECS)[tag].build(*from_plain(parts))

@@ -110,13 +110,13 @@ def _add_values(roots: Array, value: Array, leaves: Array, first: int, totals: A
                 for j in range(value.shape[1]):
                     totals[i, j] += values[unsigned(reached[i]), j]
 
-# %% ../../nbs/208_traverse.ipynb #be9ba2e2
-def sum_values(trees: Trees, leaves: Array, n_threads: int = 1) -> Array:
-    "The `(points, outputs)` sums over trees of the values of `leaves`, skipping `NO_LEAF`."
-    totals = np.zeros((leaves.shape[1], trees.value.shape[1]))
+# %% ../../nbs/208_traverse.ipynb #58f77f77
+def sum_values(roots: Array, value: Array, leaves: Array, n_threads: int = 1) -> Array:
+    "The `(points, outputs)` sums over trees of the nodes' `value` at `leaves`, skipping `NO_LEAF`."
+    totals = np.zeros((leaves.shape[1], value.shape[1]))
 
     def add(points: slice) -> None:
-        _add_values(trees.roots, trees.value, leaves, points.start, totals[points])
+        _add_values(roots, value, leaves, points.start, totals[points])
 
     share_of_thread = -(-len(totals) // n_threads) if leaves.size > 2 * _PIECE else len(totals)
     in_parallel(add, slices(len(totals), share_of_thread), n_threads)

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['influence_zeros', 'mean_influence']
 
-# %% ../../nbs/304_influence.ipynb #d913d082
+# %% ../../nbs/304_influence.ipynb #ace54c0b
 import numpy as np
 
 from ..runtime.jit import Array, kernel, unsigned
 from ..runtime.threads import in_parallel, slices
-from ..trees.layout import Trees
-from ..trees.traversal import find_leaves
+from .accumulation import Filling, counts_for
 from .lazy import require_memory
+from .neighbourhoods import Neighbours
 
 # %% ../../nbs/304_influence.ipynb #1bcd78d6
 def influence_zeros(*shape: int) -> Array:
@@ -24,25 +24,30 @@ def influence_zeros(*shape: int) -> Array:
     )
     return np.zeros(shape)
 
-# %% ../../nbs/304_influence.ipynb #d0452a1e
+# %% ../../nbs/304_influence.ipynb #6ef4ab6c
 @kernel
-def _add_influence(trees: Trees, row_weight: Array, targets: Array, leaves: Array, out: Array) -> None:
+def _add_leaf_residuals(r: Filling, value: Array, y: Array, leaves: Array, out: Array) -> None:
     for query in range(len(out)):
         for m in range(len(leaves)):
-            node = trees.roots[m] + leaves[m, query]
-            for t in range(trees.start[node], trees.start[node + 1]):
-                row = unsigned(trees.members[t])
-                share = row_weight[row] / trees.weight[node] / len(leaves)
+            node = r.roots[m] + leaves[m, query]
+            for t in range(r.start[node], r.start[node + 1]):
+                row = r.members[t]
+                share = counts_for(r, row) / r.leaf_weight[node] / len(leaves)
                 for j in range(out.shape[2]):
-                    out[query, row, j] += share * (targets[row, j] - trees.value[node, j])
+                    out[query, unsigned(row), j] += share * (y[unsigned(row), j] - value[node, j])
 
-# %% ../../nbs/304_influence.ipynb #d8adb9a3
-def mean_influence(trees: Trees, row_weight: Array, targets: Array, X: Array, n_threads: int = 1) -> Array:
-    "The `(m, n, outputs)` influence of the training rows on the mean of `targets` at the points `X`."
-    out = influence_zeros(len(X), *targets.shape)
+# %% ../../nbs/304_influence.ipynb #2b66dd48
+def mean_influence(near: Neighbours, y: Array) -> Array:
+    "The `(m, n, values)` influence of the training rows on the means of `y`, which the leaves store."
+    of, out = near.of, influence_zeros(len(near.points), *y.shape)
 
-    def add(rows: slice) -> None:
-        _add_influence(trees, row_weight, targets, find_leaves(trees, X[rows]), out[rows])
+    def fill(some: slice) -> None:
+        these = of.around(near.points[some])
+        if of.divides_once:
+            np.subtract(y, these.means()[:, None], out=out[some])
+            out[some] *= np.asarray(these.weights().build())[:, :, None]
+        else:
+            _add_leaf_residuals(of.filling, of.leaves.value, y, these.reached(slice(None)), out[some])
 
-    in_parallel(add, slices(len(X), 2**22 // targets.size), n_threads)
+    in_parallel(fill, slices(len(out), 2**22 // y.size), near.n_threads)
     return out
