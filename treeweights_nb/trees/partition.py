@@ -35,7 +35,7 @@ class Partition:
     def write(self) -> dict[str, Any]:
         raise NotImplementedError
 
-# %% ../../nbs/211_partition.ipynb #e7b6afe2
+# %% ../../nbs/211_partition.ipynb #b9527a9e
 @dataclass(frozen=True)
 class Splits(Partition):
     "The partition that the first four arrays of `Trees` describe."
@@ -57,7 +57,7 @@ class Splits(Partition):
 
     def write(self) -> dict[str, Any]:
         threshold, sets = self.nodes["threshold"], self.sets
-        if len(sets):
+        if len(sets) and self.n_trees == 1:
             asks_set = self.nodes["question"] & IS_SET > 0
             places = threshold[asks_set].astype(np.int64)
             low, high = (places.min(), places.max() + 1 + abs(sets[places.max()])) if len(places) else (0, 0)
