@@ -5,25 +5,24 @@
 # %% auto #0
 __all__ = ['boosted_influence']
 
-# %% ../../nbs/604_boosted_influence.ipynb #3a160dd5
+# %% ../../nbs/604_boosted_influence.ipynb #ffe070d6
 import numpy as np
 
-from .backward import Chain
-from .stages import by_row
-from ..losses import Loss
+from .backward import Tape
+from ..losses import Loss, by_row
 from ..runtime.jit import Array, helper, kernel
 from ..runtime.threads import in_parallel, slices
 from ..runtime.vectors import LANES, aligned_zeros, load, spread, store
 
-# %% ../../nbs/604_boosted_influence.ipynb #520d2525
+# %% ../../nbs/604_boosted_influence.ipynb #3f5d073e
 @helper
-def _through_tree(chain: Chain, m: int, sums: Array) -> None:
+def _through_tree(tape: Tape, m: int, sums: Array) -> None:
     """`sums[0]` holds the derivatives of eight predictions with respect to the leaf values of tree m.
 
     Set `sums[1]` and `sums[2]` to those with respect to the gradient and the curvature of a row in each leaf.
     """
-    root, n_nodes = chain.trees.roots[m], chain.trees.roots[m + 1] - chain.trees.roots[m]
-    nodes, anchors, by_value = chain.trees.nodes[root:], chain.anchors[root:], sums[0]
+    root, n_nodes = tape.trees.roots[m], tape.trees.roots[m + 1] - tape.trees.roots[m]
+    nodes, anchors, by_value = tape.trees.nodes[root:], tape.anchors[root:], sums[0]
     for node in range(n_nodes - 1, -1, -1):
         if anchors[node] >= 0:
             left = anchors[node] + nodes[anchors[node]].jump
@@ -34,7 +33,7 @@ def _through_tree(chain: Chain, m: int, sums: Array) -> None:
                     load(by_value, child * LANES) + load(by_value, node * LANES) * 0.5,
                 )
     for kind in range(1, 3):
-        slopes, passed = chain.by_gradient[root:] if kind == 1 else chain.by_hessian[root:], sums[kind]
+        slopes, passed = tape.by_gradient[root:] if kind == 1 else tape.by_hessian[root:], sums[kind]
         store(passed, 0, spread(0.0))
         for node in range(n_nodes):
             total = load(passed, node * LANES) + load(by_value, node * LANES) * slopes[node]
@@ -42,10 +41,10 @@ def _through_tree(chain: Chain, m: int, sums: Array) -> None:
             store(passed, left * LANES, total)
             store(passed, (left + (left > node)) * LANES, total)
 
-# %% ../../nbs/604_boosted_influence.ipynb #943b4df3
+# %% ../../nbs/604_boosted_influence.ipynb #6b3d1652
 @kernel
 def _stage_back(
-    chain: Chain,
+    tape: Tape,
     stage: int,
     rows: Array,
     seeds: Array,
@@ -59,13 +58,13 @@ def _stage_back(
     `rows` is `(5, outputs, n)`: weighted gradients, curvatures and their two slopes, then class probabilities.
     `seeds[batch, output, lane]` is the leaf that a prediction takes from that output's tree, or -1.
     """
-    n_outputs, n, roots = rows.shape[1], rows.shape[2], chain.trees.roots
+    n_outputs, n, roots = rows.shape[1], rows.shape[2], tape.trees.roots
     for batch in range(len(seeds)):
-        influence, spill = found[batch], by_raw[batch, by_raw.shape[1] - 1]
+        influence, all_classes = found[batch], by_raw[batch, by_raw.shape[1] - 1]
         for k in range(n_outputs):
             m, adjoint, gathered = stage * n_outputs + k, by_raw[batch, k], sums[0]
-            leaves, gradient, hessian, slope, bend = (
-                chain.leaves[m],
+            leaves, gradient, hessian, slope, curvature_slope = (
+                tape.leaves[m],
                 rows[0, k],
                 rows[1, k],
                 rows[2, k],
@@ -79,7 +78,7 @@ def _stage_back(
             for lane in range(LANES):
                 if seeds[batch, k, lane] >= 0:
                     gathered[seeds[batch, k, lane] * LANES + lane] += 1
-            _through_tree(chain, m, sums)
+            _through_tree(tape, m, sums)
             by_gradient, by_hessian = sums[1], sums[2]
             for i in range(n):
                 a, b = (
@@ -87,35 +86,40 @@ def _stage_back(
                     load(by_hessian, np.int64(leaves[i]) * LANES),
                 )
                 store(influence, i * LANES, load(influence, i * LANES) + a * gradient[i] + b * hessian[i])
-                change = a * slope[i] + b * bend[i]
+                change = a * slope[i] + b * curvature_slope[i]
                 store(adjoint, i * LANES, load(adjoint, i * LANES) + change)
                 if coupled:
-                    store(spill, i * LANES, load(spill, i * LANES) + change if k else change)
+                    store(all_classes, i * LANES, load(all_classes, i * LANES) + change if k else change)
         for k in range(n_outputs * coupled):
             adjoint, p = by_raw[batch, k], rows[4, k]
             for i in range(n):
-                store(adjoint, i * LANES, load(adjoint, i * LANES) - load(spill, i * LANES) * p[i])
+                store(adjoint, i * LANES, load(adjoint, i * LANES) - load(all_classes, i * LANES) * p[i])
 
-# %% ../../nbs/604_boosted_influence.ipynb #1b239212
+# %% ../../nbs/604_boosted_influence.ipynb #e2dee877
 def _row_derivatives(loss: Loss, y: Array, raw: Array, share: Array, newton: bool) -> Array:
     "The `rows` of `_stage_back`, at the `(outputs, n)` raw predictions."
     rows, seen = np.zeros((5, *raw.shape)), by_row(raw)
-    slope, bend = loss.slopes(y, seen)
-    parts = loss.gradient(y, seen), loss.curvature(y, seen) if newton else 1.0, slope, bend if newton else 0.0
+    slope, curvature_slope = loss.slopes(y, seen)
+    parts = (
+        loss.gradient(y, seen),
+        loss.curvature(y, seen) if newton else 1.0,
+        slope,
+        curvature_slope if newton else 0.0,
+    )
     for target, part in zip(rows, parts):
         np.multiply(np.transpose(part), share, out=target)
     rows[4] = np.transpose(slope)
     return rows
 
-# %% ../../nbs/604_boosted_influence.ipynb #e75f3fb7
+# %% ../../nbs/604_boosted_influence.ipynb #88520ce2
 def boosted_influence(
-    chain: Chain, loss: Loss, newton: bool, y: Array, start: Array, reached: Array, n_threads: int = 1
+    tape: Tape, loss: Loss, newton: bool, y: Array, start: Array, reached: Array, n_threads: int = 1
 ) -> Array:
     """The `(queries, outputs, rows)` influence on the queries with the `(trees, queries)` leaves `reached`.
 
     `y` is as the loss sees it, and `start` holds the raw prediction of each output before the first tree.
     """
-    n, n_outputs, trees = len(chain.weight), len(start), chain.trees
+    n, n_outputs, trees = len(tape.weight), len(start), tape.trees
     n_batches = -(-reached.shape[1] * n_outputs // LANES)
     query, output = np.divmod(np.arange(n_batches * LANES).reshape(-1, 1, LANES), n_outputs)
     is_own = (output == np.arange(n_outputs)[:, None]) & (query < reached.shape[1])
@@ -125,22 +129,22 @@ def boosted_influence(
     found, most = aligned_zeros(n_batches * n * LANES).reshape(n_batches, -1), int(np.diff(trees.roots).max())
     raw = start.repeat(n).reshape(n_outputs, n)
     for m in range(trees.n_trees):
-        raw[m % n_outputs] += trees.value[trees.roots[m] :, 0].take(chain.leaves[m])
+        raw[m % n_outputs] += trees.value[trees.roots[m] :, 0].take(tape.leaves[m])
     for stage in reversed(range(trees.n_trees // n_outputs)):
         these = slice(stage * n_outputs, (stage + 1) * n_outputs)
-        raw -= trees.value[:, 0].take(trees.roots[these, None] + chain.leaves[these])
-        sampled = np.unpackbits(chain.in_sample[stage], count=n) if len(chain.in_sample) else 1
-        rows = _row_derivatives(loss, y, raw, chain.weight * sampled, newton)
+        raw -= trees.value[:, 0].take(trees.roots[these, None] + tape.leaves[these])
+        sampled = np.unpackbits(tape.in_sample[stage], count=n) if len(tape.in_sample) else 1
+        rows = _row_derivatives(loss, y, raw, tape.weight * sampled, newton)
         seeds = np.where(
             is_own, reached[these].T[query[:, 0] % reached.shape[1]].transpose(0, 2, 1), -1
         ).copy()
 
         def undo(some: slice, stage: int = stage, rows: Array = rows, seeds: Array = seeds) -> None:
             sums = aligned_zeros(3 * LANES * most).reshape(3, -1)
-            _stage_back(chain, stage, rows, seeds[some], by_raw[some], found[some], sums, n_outputs > 1)
+            _stage_back(tape, stage, rows, seeds[some], by_raw[some], found[some], sums, n_outputs > 1)
 
         in_parallel(undo, slices(n_batches, 2**17 // (n * n_outputs)), n_threads)
-    rows = _row_derivatives(loss, y, start.repeat(n).reshape(n_outputs, n), chain.weight, False)
+    rows = _row_derivatives(loss, y, start.repeat(n).reshape(n_outputs, n), tape.weight, False)
     by_start = is_own + np.einsum("bkil->bkl", by_raw[:, :n_outputs].reshape(n_batches, n_outputs, n, LANES))
     steepness = rows[2].sum(axis=1, keepdims=True)
     by_weight = -rows[0] / np.where(steepness > 0, steepness, np.inf)
