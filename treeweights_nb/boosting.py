@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GradientBoosting']
 
-# %% ../nbs/602_boosting.ipynb #f758524b
+# %% ../nbs/602_boosting.ipynb #0a12c2db
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
@@ -14,7 +14,7 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from .boost.fit import BoostedFit, TreeSum
-from .boost.settings import read_plan
+from .boost.settings import read_settings
 from .boost.training import boost, read_validation
 from .data.training import read_training
 from .decision_tree import DecisionTree
@@ -23,7 +23,7 @@ from .models.base import Estimator, TreeModel
 from .runtime.jit import Array
 from .support.parameters import store_parameters
 
-# %% ../nbs/602_boosting.ipynb #812ddd17
+# %% ../nbs/602_boosting.ipynb #b23ed708
 class GradientBoosting(TreeModel):
     """A sum of small trees, each fitted to what the earlier ones got wrong.
 
@@ -135,12 +135,14 @@ class GradientBoosting(TreeModel):
         X_val, y_val, sample_weight_val : optional
             Rows whose loss is recorded in `validation_loss_`, and decides when to stop under `n_iter_no_change`.
         """
-        task, n_threads, plan = self._checked_task(), self._threads, read_plan(self)
+        task, n_threads = self._checked_task(), self._threads
         training = read_training(
             X, y, sample_weight, task == "Classification", self.class_weight, self.categorical_features
         )
         validation = read_validation(training, self.class_weight, X_val, y_val, sample_weight_val)
-        self._fit = boost(self, plan, task, training, validation, n_threads)
+        self._fit = boost(
+            read_settings(self.get_params(), training), task, training, validation, n_threads, self.verbose
+        )
         return self
 
     def predict(self, X: Any) -> Array:

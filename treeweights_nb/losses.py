@@ -7,8 +7,9 @@ __all__ = ['LOSSES', 'Loss', 'line_search', 'CompiledLoss', 'SquaredLoss', 'weig
            'HuberLoss', 'PoissonLoss', 'LogisticLoss', 'SoftmaxLoss', 'choose_loss', 'is_built_in', 'by_row',
            'loss_targets', 'evaluate', 'mean_loss', 'check_derivatives']
 
-# %% ../nbs/601_losses.ipynb #410c4ddd
+# %% ../nbs/601_losses.ipynb #b6314d60
 import copy
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +18,8 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import logsumexp, xlogy
 
-from treeweights_nb.boost.derivatives import (
+from .runtime.jit import Array, as_floats
+from treeweights_nb.support.derivatives import (
     Derivatives,
     logistic,
     multinomial,
@@ -25,7 +27,6 @@ from treeweights_nb.boost.derivatives import (
     squared_error,
     tweedie,
 )
-from .runtime.jit import Array, as_floats
 from .support.parameters import check_number, check_option
 
 # %% ../nbs/601_losses.ipynb #c97028d2
@@ -114,11 +115,12 @@ class Loss:
         settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
         return f"{type(self).__name__}({settings})"
 
-# %% ../nbs/601_losses.ipynb #1d4e7386
+# %% ../nbs/601_losses.ipynb #ca0369af
 def line_search(loss: Loss, y: Array, raw: Array, direction: Array | float, weight: Array) -> float:
     "The w >= 0 for which `raw + w * direction` has the least weighted loss, moving no further than `max_step`."
     weighted = (np.broadcast_to(direction, raw.shape).T * weight).T
 
+    @functools.cache  # the root finder asks again for both ends
     def slope(w: float) -> float:
         with np.errstate(all="ignore"):
             total = float((loss.gradient(y, raw + w * direction) * weighted).sum())

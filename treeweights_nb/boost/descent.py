@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['NODE_STATS', 'Rules', 'DescentState', 'Descent']
 
-# %% ../../nbs/605_descent.ipynb #094ca82b
+# %% ../../nbs/605_descent.ipynb #7bd5d44f
 from typing import NamedTuple
 
 import numpy as np
 
-from .derivatives import Derivatives
 from ..losses import CompiledLoss, Loss, SquaredLoss, by_row, evaluate, is_built_in, loss_targets
 from ..runtime.jit import Array, address_of, as_floats, call, helper, inline, kernel, unsigned
-from ..runtime.team import Team, Workspace, park, share_of
+from ..runtime.team import Team, Workspace, share_of
 from ..runtime.vectors import LANES, add_to, aligned_zeros, load, maximum, spread
+from ..support.derivatives import Derivatives
 from ..trees.layout import FLAG_BITS, IS_SET, MISSING_RIGHT, NODE
 
 # %% ../../nbs/605_descent.ipynb #97af281e
@@ -182,11 +182,6 @@ def _advance(s: DescentState, part: int, output: int) -> int:
         raw[i] += moves[unsigned(leaf_of[i])]
     return 0
 
-# %% ../../nbs/605_descent.ipynb #96b6df48
-@kernel
-def _park(fields: DescentState, memory: Array) -> None:
-    park(fields, memory)
-
 # %% ../../nbs/605_descent.ipynb #a4d09781
 def _new_state(
     y: Array,
@@ -216,8 +211,8 @@ def _new_state(
         latest=np.zeros(2, np.int64),
     )  # fmt: skip
 
-# %% ../../nbs/605_descent.ipynb #fb25db05
-class Descent(Workspace):
+# %% ../../nbs/605_descent.ipynb #2f2e80eb
+class Descent(Workspace[DescentState]):
     """The raw predictions of the training rows, as they move from `baseline` one tree at a time.
 
     The loss is squared error by default. Unless `newton`, every row's curvature counts as 1.
@@ -229,7 +224,7 @@ class Descent(Workspace):
     ) -> None:  # fmt: skip
         self.team, self.loss, self.newton = team, loss or SquaredLoss(), newton
         raw = baseline.repeat(len(y)).reshape(len(baseline), -1)
-        super().__init__(_new_state(y, weight, raw, rules, direction, team.size, self.loss, newton), _park)
+        super().__init__(_new_state(y, weight, raw, rules, direction, team.size, self.loss, newton))
         self.y, self.raw = by_row(self.fields.derivatives.y), by_row(raw)  # as the loss sees them
         self.values = self.fields.node_stats["value"]
         self._differentiate, self._sum_leaves, self._newton_values, self._settle, self._advance = map(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Settings', 'read_directions', 'read_settings', 'tree_rules', 'hold_out']
 
-# %% ../../nbs/613_boosting_settings.ipynb #de38cd78
+# %% ../../nbs/613_boosting_settings.ipynb #0750ff9b
 import copy
 import math
 from collections.abc import Mapping
@@ -16,8 +16,8 @@ import numpy as np
 
 from .descent import Rules
 from ..data.schema import Schema
+from ..data.training import Training
 from ..losses import Loss, choose_loss
-from ..models.base import Training
 from ..runtime.jit import Array
 from treeweights_nb.support.parameters import (
     check_count,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Rows', 'read_validation', 'Validation', 'boost']
 
-# %% ../../nbs/614_boosting_training.ipynb #0df43eff
+# %% ../../nbs/614_boosting_training.ipynb #4ddc33d4
 import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ from treeweights_nb.data.responses import (
     read_response,
     read_weights,
 )
+from ..data.training import Training
 from treeweights_nb.losses import (
     Loss,
     SoftmaxLoss,
@@ -35,7 +36,6 @@ from treeweights_nb.losses import (
     loss_targets,
     mean_loss,
 )
-from ..models.base import Training
 from ..runtime.jit import Array
 from ..runtime.team import Team
 from ..runtime.threads import count_threads, progress_bar
