@@ -29,7 +29,6 @@ from treeweights_nb.criteria import SquaredError
 from treeweights_nb.data.frames import MAX_COLUMNS, MAX_ROWS
 from treeweights_nb.losses import SquaredLoss
 from treeweights_nb.plot import export_text
-from treeweights_nb.storage.record import to_state
 
 X, y = zoo.table()
 rng = np.random.default_rng(0)
@@ -187,8 +186,8 @@ def client():
 
 
 def assert_same_forest(ours, theirs):
-    for name, value in to_state(ours.fit_).items():
-        assert_array_equal(value, to_state(theirs.fit_)[name], err_msg=name)
+    for name, value in ours.fit_.write().items():
+        assert_array_equal(value, theirs.fit_.write()[name], err_msg=name)
 
 
 @pytest.mark.parametrize("name", ["forest", "forest classes", "forest honest", "causal"])
