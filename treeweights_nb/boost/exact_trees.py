@@ -41,7 +41,7 @@ def _pool_rare_levels(X: Array, n_levels: Array, min_leaf: int) -> Array:
             pooled[is_rare, j] = np.nan
     return pooled
 
-# %% ../../nbs/609_exact_trees.ipynb #4125a077
+# %% ../../nbs/609_exact_trees.ipynb #b83ac336
 class ExactGrower:
     "Like `HistogramGrower`, with every cut between two values of a node on offer."
 
@@ -51,9 +51,7 @@ class ExactGrower:
         limits = Limits(
             rules.max_features, rules.max_depth, 2, rules.min_leaf, max(rules.max_leaves, 2), 1e-300
         )
-        data = rank_columns(
-            _pool_rare_levels(X, n_levels, rules.min_leaf), n_levels, rules.max_features, n_threads
-        )
+        data = rank_columns(_pool_rare_levels(X, n_levels, rules.min_leaf), n_levels, n_threads=n_threads)
         criterion = Newton(rules.l2) if rules.l2 else SquaredError()
         self.grower = Grower(data, criterion, self.steps, limits, len(X), boosting=True)
         self.shared.has_missing[:] = data.has_missing

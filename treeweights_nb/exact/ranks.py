@@ -70,11 +70,11 @@ def _rank_column(values: Array, ranks: Array) -> None:
     if not _rank_sorted(values, words, row_bits, ranks):
         _rank_sorted(values, np.argsort(values), row_bits, ranks)
 
-# %% ../../nbs/202_ranks.ipynb #99ca6833
-def rank_columns(X: Array, n_levels: Array, max_features: int | None = None, n_threads: int = 1) -> Ranked:
+# %% ../../nbs/202_ranks.ipynb #e86ba314
+def rank_columns(X: Array, n_levels: Array, max_features: int = 1, n_threads: int = 1) -> Ranked:
     """Rank the C-ordered float64 matrix `X`, whose categorical columns hold codes below `n_levels`.
 
-    `max_features` is the number of columns that a node will try, all by default. It only sets the order in memory.
+    For deep trees, give the `max_features` that a node will try. It only sets the order in memory.
     """
     n, d = X.shape
     ranks = np.empty((d, n), np.int32)
@@ -88,7 +88,7 @@ def rank_columns(X: Array, n_levels: Array, max_features: int | None = None, n_t
 
     in_parallel(rank, slices(d, max(2**16 // n, 1)), n_threads)
     has_missing = ranks.min(axis=1) == MISSING
-    if d > max(4 * (max_features or d), 32):
+    if d > max(4 * max_features, 32):
         return Ranked(X, ranks.ravel(), 1, n, n_levels, has_missing)
     rows = np.empty((n, d), np.int32)
     in_parallel(

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['count_threads', 'slices', 'in_parallel', 'stop_if_cancelled', 'interruptibly', 'join', 'progress_bar', 'map_remotely']
 
-# %% ../../nbs/903_threads.ipynb #9a94b7f8
+# %% ../../nbs/903_threads.ipynb #7bbe9297
 import functools
+import multiprocessing
 import os
 import pickle
 import threading
@@ -22,7 +23,7 @@ from tqdm import tqdm
 
 from .jit import Array, is_interactive
 
-# %% ../../nbs/903_threads.ipynb #b6b53964
+# %% ../../nbs/903_threads.ipynb #92431bf7
 # Reading the container's CPU quota takes longer than predicting a row.
 _n_cores = functools.cache(joblib.cpu_count)
 
@@ -30,7 +31,11 @@ _n_cores = functools.cache(joblib.cpu_count)
 def _share_of_cores() -> int:
     if share := os.environ.get("NUMBA_NUM_THREADS"):
         return min(int(share), _n_cores())
-    return 1 if get_active_backend()[0].nesting_level else _n_cores()
+    # Asking joblib takes a third as long as predicting a row, and the program's first thread is never a worker.
+    may_be_worker = (
+        multiprocessing.parent_process() or threading.current_thread() is not threading.main_thread()
+    )
+    return 1 if may_be_worker and get_active_backend()[0].nesting_level else _n_cores()
 
 # %% ../../nbs/903_threads.ipynb #019a4f6c
 def count_threads(n_jobs: int | None) -> int:

@@ -5,87 +5,75 @@
 # %% auto #0
 __all__ = ['NO_LEAF', 'find_leaves', 'sum_values', 'point_batches']
 
-# %% ../../nbs/208_traverse.ipynb #83d72259
+# %% ../../nbs/208_traverse.ipynb #86094b40
 import numpy as np
 
 from ..runtime.jit import Array, inline, kernel, unsigned
 from ..runtime.threads import in_parallel, slices
-from .layout import FLAG_BITS, MISSING_RIGHT, Trees, goes_right
+from .layout import IS_SET, MISSING_RIGHT, Trees, child, column_at
 
 NO_LEAF = -1  # stands for a leaf where a tree must not count, as when the row is in its sample
 
-# %% ../../nbs/208_traverse.ipynb #b3dbfd9d
-@inline
-def _step(nodes: Array, sets: Array, x: Array, at: int, row: int, kind: int) -> int:
-    "Where the point that starts at `x[row]` goes from the node `at`."
-    node = nodes[at]
-    value = x[row + unsigned(node.question >> FLAG_BITS)]
-    if kind == _COMPLETE:
-        return at + node.jump + unsigned(value > node.threshold)
-    question = node.question & MISSING_RIGHT if kind == _NUMERIC else node.question
-    return at + node.jump + unsigned(goes_right(value, node.threshold, question, sets))
-
-
-_COMPLETE, _NUMERIC, _ANY = range(3)  # no missing values and no sets; no sets; anything
-
-# %% ../../nbs/208_traverse.ipynb #ba6d21bf
+# %% ../../nbs/208_traverse.ipynb #8dbb9c76
 @inline
 def _descend(
-    nodes: Array, sets: Array, x: Array, d: int, at: Array, crowd: Array, n_sweeps: int, kind: int
+    nodes: Array, sets: Array, x: Array, d: int, at: Array, walking: Array, n_sweeps: int, flags: int
 ) -> int:
     "Leave in `at` the leaf of each point in `x`. Return how many sweeps it took for half of them to arrive."
     n = len(at)
     for i in range(n):
-        at[i], crowd[i] = 0, i
+        at[i], walking[i] = 0, i
     for _ in range(n_sweeps):
         for i in range(n):
-            at[i] = _step(nodes, sets, x, at[i], unsigned(i * d), kind)
-    typical = n_sweeps - 1
+            at[i] = child(nodes, sets, at[i], x[unsigned(i * d) + column_at(nodes, at[i])], flags)
+    median_depth = n_sweeps - 1
     while n:
         n_walking = unsigned(0)
         for t in range(n):
-            i = crowd[t]
-            node = _step(nodes, sets, x, at[i], i * unsigned(d), kind)
-            crowd[n_walking] = i
+            i = walking[t]
+            node = child(nodes, sets, at[i], x[i * unsigned(d) + column_at(nodes, at[i])], flags)
+            walking[n_walking] = i
             n_walking += unsigned(node != at[i])
             at[i] = node
         n = np.int64(n_walking)  # type: ignore[assignment]
-        typical += 2 * n > len(at)
-    return max(typical, 0)
+        median_depth += 2 * n > len(at)
+    return max(median_depth, 0)
 
-# %% ../../nbs/208_traverse.ipynb #60b6cab4
+# %% ../../nbs/208_traverse.ipynb #3ee1ab11
 @kernel
 def _walk(
-    roots: Array, nodes: Array, sets: Array, x: Array, d: int, leaves: Array, first: int, crowd: Array
+    roots: Array, nodes: Array, sets: Array, x: Array, d: int, leaves: Array, first: int, walking: Array
 ) -> None:
     "Set `leaves[m, first + i]` for every tree m and every row i of the flattened points `x`."
-    complete = len(sets) == 0 and d < 64 * len(
-        leaves
-    )  # looking also fetches the rows, but is wasted if few trees read them
+    # Looking for missing values also fetches the rows, but is wasted if few trees read them.
+    complete = len(sets) == 0 and d < 64 * len(leaves)
     if complete:
         for j in range(len(x)):
             complete &= x[j] == x[j]
     n_points, n_sweeps = len(x) // d, 0
     for m in range(len(leaves)):
         tree = nodes[roots[m] :]
-        for begin in range(0, n_points, len(crowd)):
-            points, at = x[begin * d :], leaves[m, first + begin : first + min(begin + len(crowd), n_points)]
+        for begin in range(0, n_points, len(walking)):
+            points, at = (
+                x[begin * d :],
+                leaves[m, first + begin : first + min(begin + len(walking), n_points)],
+            )
             if complete:
-                n_sweeps = _descend(tree, sets, points, d, at, crowd, n_sweeps, _COMPLETE)
+                n_sweeps = _descend(tree, sets, points, d, at, walking, n_sweeps, 0)
             elif len(sets) == 0:
-                n_sweeps = _descend(tree, sets, points, d, at, crowd, n_sweeps, _NUMERIC)
+                n_sweeps = _descend(tree, sets, points, d, at, walking, n_sweeps, MISSING_RIGHT)
             else:
-                n_sweeps = _descend(tree, sets, points, d, at, crowd, n_sweeps, _ANY)
+                n_sweeps = _descend(tree, sets, points, d, at, walking, n_sweeps, MISSING_RIGHT | IS_SET)
 
-# %% ../../nbs/208_traverse.ipynb #6bd5f577
+# %% ../../nbs/208_traverse.ipynb #a570897e
 def find_leaves(trees: Trees, X: Array, n_threads: int = 1) -> Array:
     "The `(trees, points)` int32 leaf ids of the rows of the C-ordered float64 matrix `X`."
     leaves, (n, d) = np.empty((trees.n_trees, len(X)), np.int32), X.shape
 
     def walk(piece: tuple[slice, slice]) -> None:
         some, points = piece
-        roots, x, crowd = trees.roots[some], X[points].reshape(-1), np.empty(_CROWD, np.uint32)
-        _walk(roots, trees.nodes, trees.sets, x, d, leaves[some].view(np.uint32), points.start, crowd)
+        roots, x, walking = trees.roots[some], X[points].reshape(-1), np.empty(_BLOCK, np.uint32)
+        _walk(roots, trees.nodes, trees.sets, x, d, leaves[some].view(np.uint32), points.start, walking)
 
     batch = min(max(2**15 // d, 2 * len(trees.nodes) // trees.n_trees // max(d // 8, 1), 32), 2**15, n)
     groups, batches = slices(trees.n_trees, _PIECE // max(batch, 1)), slices(n, batch)
@@ -93,7 +81,7 @@ def find_leaves(trees: Trees, X: Array, n_threads: int = 1) -> Array:
     return leaves
 
 
-_CROWD, _PIECE = 128, 2**15
+_BLOCK, _PIECE = 128, 2**15
 
 # %% ../../nbs/208_traverse.ipynb #9e547289
 @kernel
