@@ -633,8 +633,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'treeweights_nb.demo.run_demo': ('demo.html#run_demo', 'treeweights_nb/demo.py')},
             'treeweights_nb.exact.categories': { 'treeweights_nb.exact.categories._levels_to_keys': ( 'category_search.html#_levels_to_keys',
                                                                                                       'treeweights_nb/exact/categories.py'),
-                                                 'treeweights_nb.exact.categories._order_by_pairs': ( 'category_search.html#_order_by_pairs',
-                                                                                                      'treeweights_nb/exact/categories.py'),
                                                  'treeweights_nb.exact.categories._order_lane': ( 'category_search.html#_order_lane',
                                                                                                   'treeweights_nb/exact/categories.py'),
                                                  'treeweights_nb.exact.categories._shared_noise': ( 'category_search.html#_shared_noise',

@@ -5,27 +5,14 @@
 # %% auto #0
 __all__ = ['with_categories']
 
-# %% ../../nbs/210_category_search.ipynb #bf6e8d89
-from typing import Any
-
+# %% ../../nbs/210_category_search.ipynb #fa2aae13
 import numpy as np
 
 from .columns import rank_of
 from .ranks import MISSING
 from .search import Search
 from ..runtime.jit import Array, address_of, inline, kernel, shared_type, unsigned
-from treeweights_nb.runtime.vectors import (
-    LANES,
-    add_to,
-    gather,
-    load,
-    maximum,
-    minimum,
-    spread,
-    store,
-    where,
-    whole,
-)
+from ..runtime.vectors import LANES, add_to
 from ..support.sort import key_of, pack, sort_by_key
 from ..trees.layout import FLAG_BITS, IS_SET, MISSING_RIGHT, NODE, write_set
 from ..trees.levels import discount_for_levels, noise_per_level, order_levels, prior_weight
@@ -79,53 +66,7 @@ def _order_lane(search: Search, lane: int, prior: float, noise: float) -> None:
     for i in range(search.n_rows):
         keys[unsigned(i * LANES + lane)] = place[unsigned(keys[unsigned(i * LANES + lane)])]
 
-# %% ../../nbs/210_category_search.ipynb #de03e600
-@inline
-def _order_by_pairs(search: Search) -> None:
-    keys, weight, k, scratch = search.keys, search.node_weight, search.n_rows, search.along
-    amounts, means, firsts = scratch.gain, scratch.weight, scratch.key
-    is_set = gather(search.data.n_levels, 0, load(search.lane_column, 0)) > 0
-    variant = where(is_set, load(search.lane_variant, 0), spread(0))
-    mean = gather(search.totals, 0, minimum(variant, search.n_totals - 1)) / search.mass
-    for i in range(k):
-        store(
-            amounts,
-            i * LANES,
-            gather(search.amounts, i, minimum(variant, search.n_totals - 1) * search.amounts.shape[1])
-            - mean * weight[i],
-        )
-    between = own = n_levels = spread(0.0)
-    reach = spread(1e-300)
-    for i in range(k):
-        level, amount = load(keys, i * LANES), load(amounts, i * LANES)
-        mass, total, first = spread(0.0), spread(0.0), spread(np.int32(k))
-        for other in range(k):
-            same = load(keys, other * LANES) == level
-            mass, total = (
-                where(same, mass + weight[other], mass),
-                where(same, total + load(amounts, other * LANES), total),
-            )
-            first = where(same, minimum(first, other), first)
-        mean = total / mass
-        between, own = between + amount * mean, own + amount * (amount / mass)
-        n_levels, reach = where(first == i, n_levels + 1, n_levels), maximum(maximum(reach, mean), mean * -1)
-        store(means, i * LANES, mean)
-        store(firsts, i * LANES, first)
-    for i in range(k):
-        rounded = whole(maximum(spread(1.0), (load(means, i * LANES) / reach + 1) * 2**23 + 1.5))
-        store(
-            keys,
-            i * LANES,
-            where(is_set, rounded * _FEW_ROWS + load(firsts, i * LANES), load(keys, i * LANES)),
-        )
-    for lane in range(search.n_lanes):
-        if is_set[lane]:
-            search.lane_discount[lane] = discount_for_levels(between[lane], own[lane], int(n_levels[lane]))
-
-
-_FEW_ROWS = 32
-
-# %% ../../nbs/210_category_search.ipynb #9c2ca979
+# %% ../../nbs/210_category_search.ipynb #61285136
 @kernel
 def _levels_to_keys(search: Search) -> int:
     "In each categorical lane, replace levels by keys in the order of their means, and set the discount."
@@ -133,9 +74,6 @@ def _levels_to_keys(search: Search) -> int:
     noise = _shared_noise(search) if search.boosting else 0.0
     for lane in range(search.n_lanes):
         if search.data.n_levels[search.lane_column[lane]]:
-            if search.n_rows <= _FEW_ROWS and not search.boosting:
-                _order_by_pairs(search)
-                break
             _order_lane(search, lane, prior, noise)
     return 0
 
@@ -162,7 +100,7 @@ def _write_levels(search: Search, rows: Array, nodes: Array, sets: Array, at: in
     nodes[0].question = search.best_column << FLAG_BITS | IS_SET | MISSING_RIGHT * missing_right
     return write_set(sets, at, items, n_codes)
 
-# %% ../../nbs/210_category_search.ipynb #22457a39
+# %% ../../nbs/210_category_search.ipynb #22ddbe6d
 def with_categories(search: Search) -> Search:
     "The workspace, ready for the categorical columns of its data."
     if not search.data.n_levels.any():
@@ -176,4 +114,4 @@ def with_categories(search: Search) -> Search:
     return search._replace(**_ADDRESSES)
 
 
-_ADDRESSES: dict[str, Any] = {}
+_ADDRESSES: dict[str, int] = {}
