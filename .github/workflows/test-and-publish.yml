@@ -25,6 +25,35 @@ jobs:
         with:
           path: _docs
 
+  # Paths, signals, the instruction set and the way processes start all differ here.
+  other-systems:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest]
+    runs-on: ${{ matrix.os }}
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: python -m pip install -e ".[test]"
+      - run: python -m pytest -q -n 2 --dist loadfile @tests/short_suite.txt
+
+  other-versions:
+    strategy:
+      fail-fast: false
+      matrix:
+        versions: [lowest, newest]
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+      - run: make test-${{ matrix.versions }}
+
   publish:
     if: github.event_name == 'push'
     needs: test
