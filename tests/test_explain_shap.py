@@ -60,10 +60,20 @@ def test_forests_equal_brute_force(seed, sampling, depth, classify):
         random_state=seed,
     ).fit(X, np.digitize(y, [0, 1]) if classify else np.c_[y, y**2], weight)
     values, base = shap_values(model, X[:3])
-    for x, found in zip(X, values):
-        expected, expected_base = brute_force(model.trees_, model.trees_.roots[:-1], x)
-        assert_allclose(found, expected / 2, atol=1e-11)
-        assert_allclose(base, expected_base / 2, atol=1e-11)
+    trees, roots = model.trees_, model.trees_.roots[:-1]
+    counts = np.diff(trees.start).astype(float)
+    for node in np.flatnonzero(~trees.is_leaf)[::-1]:
+        counts[node] = counts[trees.left[node]] + counts[trees.left[node] + 1]
+    mass = (trees.weight / counts)[
+        :, None
+    ]  # the prediction is the ratio of the trees' mass * value to their mass
+    game = trees._replace(weight=counts, value=np.hstack([mass * trees.value, mass]))
+    for x, found, leaves in zip(X, values, model.apply(X[:3])):
+        parts, averages = brute_force(game, roots, x)
+        assert_allclose(base, averages[:-1] / averages[-1], atol=1e-11)
+        assert_allclose(
+            found, (parts[:, :-1] - parts[:, -1:] * base) / mass[roots + leaves].sum(), atol=1e-11
+        )
 
 
 def test_boosted_classes_equal_brute_force():

@@ -98,7 +98,7 @@ def test_a_failed_fit_leaves_the_previous_one_whole(name):
             model.set_params(max_features=None, loss=Fragile(), n_estimators=50).fit(
                 many_rows, many_responses
             )
-    zoo.assert_same_answers(zoo.answers(model, X), before)
+    zoo.assert_same_answers(zoo.answers(model, X, before), before)
 
 
 @pytest.mark.filterwarnings("ignore")

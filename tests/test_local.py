@@ -97,8 +97,8 @@ def test_local_linear_on_a_messy_frame(data):
     np.testing.assert_array_equal(forest.predict_local_linear(frame[3:4]), values[3:4])
     for features, message in (
         (["kind"], "categorical"),
-        (["c"], "neither"),
-        ([9], "neither"),
+        (["c"], "not a column"),
+        ([9], "not a column"),
         ([], "at least one"),
     ):
         with pytest.raises(ValueError, match=message):

@@ -157,7 +157,7 @@ def test_the_training_curve_is_that_of_smaller_forests():
         (lambda: plot.plot_tree(model("tree"), 1), ValueError, "tree must"),
         (lambda: plot.plot_tree(DecisionTree()), ValueError, "not fitted"),
         (lambda: plot.plot_neighbors(model("tree"), X), ValueError, "one row"),
-        (lambda: plot.plot_weights(model("tree"), X[:1], "nothing"), ValueError, "no column"),
+        (lambda: plot.plot_weights(model("tree"), X[:1], "nothing"), ValueError, "not a column"),
         (lambda: plot.plot_intervals(model("classes"), X), TypeError, "numeric response"),
         (lambda: plot.plot_intervals(model("outputs"), X), ValueError, "several"),
         (lambda: plot.plot_intervals(model("median"), X, y[:5]), ValueError, "inconsistent"),

@@ -19,7 +19,10 @@ OPTIONS = [
     {"ccp_alpha": 0.02},
     {"max_leaf_nodes": 6, "min_impurity_decrease": 0.001},
     {"min_samples_split": 1000},
+    {"sampling": "honest_tree"},
+    {"sampling": "honest_forest", "min_samples_leaf": 2},
 ]
+GROUPS = np.random.default_rng(0).integers(40, size=N)
 
 
 def close(actual, expected):
@@ -47,12 +50,23 @@ def make_data(task, weighted):
     )
 
 
-def row_counts(forest, weight):
-    """c_mi, and whether tree m's sample left row i out."""
+def row_counts(forest, weight, groups=None):
+    """c_mi, and whether tree m's sample left row i, and all of its group, out."""
     drawn = np.array([np.bincount(sample, minlength=N) for sample in forest.estimators_samples_])
-    if forest.leaf_rows == "all":
-        return np.broadcast_to(weight, drawn.shape), drawn == 0
-    return drawn * (1.0 if forest.sampling == "bootstrap" else weight), drawn == 0
+    out = drawn == 0 if groups is None else drawn @ (groups[:, None] == groups) == 0
+    if "honest" in str(forest.sampling):  # nothing public says which half fills the leaves
+        trees = forest.trees_
+        lists = np.split(trees.members, trees.start[trees.roots[1:-1]])
+        filling = np.array([np.bincount(members, minlength=N) for members in lists])
+        assert np.all(filling <= drawn) and np.all(filling.sum(axis=1) < drawn.sum(axis=1))
+        return filling, out
+    return np.broadcast_to(weight > 0, drawn.shape) if forest.leaf_rows == "all" else drawn, out
+
+
+def by_the_rule(counted, weight):
+    """The weights, from c_mi L_m as (trees, queries, rows). A tree with nothing for a query does not count."""
+    a = (counted / np.maximum(counted.sum(axis=2, keepdims=True), 1)).mean(axis=0)
+    return weight * a / np.where(a.any(axis=1), a @ weight, 1)[:, None]
 
 
 def shared(forest, A, B):
@@ -82,21 +96,21 @@ def check_forms(build, expected, operator=None):
         close(operator.T @ u, expected.T @ u)
 
 
-@pytest.mark.parametrize("weighted", ["no", "mild", "wild"])
+@pytest.mark.parametrize("weighted, groups", [("no", None), ("mild", None), ("wild", None), ("mild", GROUPS)])
 @pytest.mark.parametrize("task", ["Regression", "Classification"])
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
-def test_forest_follows_the_formulas(options, task, weighted):
+def test_forest_follows_the_formulas(options, task, weighted, groups):
     X, X_new, y, targets, sample_weight, weight = make_data(task, weighted)
     class_weight = "balanced" if task == "Classification" else None
     forest = RandomForest(
         task, n_estimators=70, categorical_features=[3], class_weight=class_weight, random_state=0, **options
     )
-    forest.fit(X, y, sample_weight)
-    c, out = row_counts(forest, weight)
+    forest.fit(X, y, sample_weight, groups=groups)
+    c, out = row_counts(forest, weight, groups)
     counted = c[:, None, :] * shared(forest, X_new, X)
-    W = (counted / counted.sum(axis=2, keepdims=True)).mean(axis=0)
+    W = by_the_rule(counted, weight)
     check_forms(lambda **form: forest.predict_weights(X_new, **form), W, forest.weight_operator(X_new))
-    close(forest.predict_weights(X_new, scale=False), counted.sum(axis=0))
+    close(forest.predict_weights(X_new, scale=False), weight * counted.sum(axis=0))
     close(forest.predict_weights(), forest.predict_weights(X))
     close(getattr(forest, "predict_proba", forest.predict)(X_new), W @ targets)
     close(forest.effective_sample_size(X_new), 1 / (W**2).sum(axis=1))
@@ -117,14 +131,14 @@ def test_forest_follows_the_formulas(options, task, weighted):
         lambda **form: forest.similarity(oob=True, **form),
         (L & both).sum(axis=0) / np.maximum(both.sum(axis=0), 1),
     )
-    counted = c[:, None, :] * L * (1 - np.eye(N)) * out[:, :, None]
-    totals, defined = counted.sum(axis=2, keepdims=True), out.any(axis=0)
-    W = (counted / np.where(totals > 0, totals, 1)).sum(axis=0) / np.maximum(out.sum(axis=0), 1)[:, None]
+    others = 1 - np.eye(N) if groups is None else ~out[:, None, :]
+    counted, defined = c[:, None, :] * L * others * out[:, :, None], out.any(axis=0)
+    W = by_the_rule(counted, weight)
     if defined.all():
         check_forms(
             lambda **form: forest.predict_weights(oob=True, **form), W, forest.weight_operator(oob=True)
         )
-        close(forest.predict_weights(oob=True, scale=False), counted.sum(axis=0))
+        close(forest.predict_weights(oob=True, scale=False), weight * counted.sum(axis=0))
         close(forest.oob_prediction_, W @ targets)
     else:
         with pytest.warns(UserWarning, match="in every tree's sample"):
@@ -152,7 +166,7 @@ def test_influence_matches_finite_differences(task):
     counted = row_counts(forest, weight)[0][:, None, :] * shared(forest, X_new, X)
 
     def predict(e):
-        return (counted * (1 + e) @ targets / (counted @ (1 + e))[..., None]).mean(axis=0)
+        return by_the_rule(counted, weight * (1 + e)) @ targets
 
     slopes = [(predict(e) - predict(-e)) / 2e-5 for e in 1e-5 * np.eye(N)]
     assert_allclose(forest.influence(X_new), np.stack(slopes, axis=1), atol=1e-9)
@@ -164,7 +178,7 @@ def test_rows_never_out_of_bag_are_nan_in_every_form():
         forest = RandomForest(n_estimators=3, oob_score=True, random_state=0).fit(X, y[:, 0])
         predicted, score = forest.oob_prediction_, forest.oob_score_
     assert len(caught) == 1
-    never = ~row_counts(forest, 1)[1].any(axis=0)
+    never = ~row_counts(forest, np.ones(N))[1].any(axis=0)
     assert never.any() and (np.isnan(predicted) == never).all()
     close(score, 1 - np.mean((predicted - y[:, 0])[~never] ** 2) / y[~never, 0].var())
     with pytest.warns(UserWarning):

@@ -33,7 +33,7 @@ from treeweights_nb.support.parameters import (
 )
 from .targets.effect import Effect, average_effect, overlap_effect, warn_of_poor_overlap
 
-# %% ../nbs/510_causal.ipynb #0403a81a
+# %% ../nbs/510_causal.ipynb #117623f3
 class CausalForest(TreeModel):
     """The effect of a binary or continuous treatment, as it varies with the features.
 
@@ -96,6 +96,7 @@ class CausalForest(TreeModel):
         treatment: Any,
         sample_weight: Any = None,
         *,
+        groups: Any = None,
         propensity: Any = None,
         expected_y: Any = None,
     ) -> Self:
@@ -109,6 +110,9 @@ class CausalForest(TreeModel):
         treatment : shape (n,)
             Booleans or numbers. Effects are for each unit of it.
         sample_weight : shape (n,), optional
+        groups : shape (n,), optional
+            A label for each row's cluster. Clusters are drawn, left out and divided for honesty as wholes, and
+            every standard error allows for the dependence within them.
         propensity, expected_y : number or shape (n,), optional
             The expected treatment and response given the features, if they are known, as the first is in a
             trial. By default out-of-bag forests estimate them.
@@ -116,7 +120,7 @@ class CausalForest(TreeModel):
         n_threads, seed = self._threads, check_seed(self.random_state)
         check_option("sampling", self.sampling, HONEST)
         n_trees = max(check_integer("n_estimators", self.n_estimators, 1, 2**20) // 32, 32)
-        training = read_training(X, y, sample_weight, False, None, self.categorical_features)
+        training = read_training(X, y, sample_weight, False, None, self.categorical_features, groups=groups)
         check_same_rows(X, treatment=treatment, propensity=propensity, expected_y=expected_y)
         settings = self._settings(ForestSettings)
         criterion = EffectDifference(settings.limits(training).min_leaf)

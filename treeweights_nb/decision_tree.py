@@ -20,7 +20,7 @@ from .models.averaging import AveragingModel
 from .runtime.jit import Array
 from .support.parameters import check_seed, store_parameters
 
-# %% ../nbs/401_decision_tree.ipynb #ee801d2a
+# %% ../nbs/401_decision_tree.ipynb #5b701cfa
 class DecisionTree(AveragingModel):
     """A regression or classification tree with exact splits.
 
@@ -102,11 +102,11 @@ class DecisionTree(AveragingModel):
         self._fit = grow_tree(training, criterion, target, settings, sample, seed, n_threads)
         return self
 
-    def refit_leaves(self, X: Any, y: Any, sample_indices: Any = None, sample_weight: Any = None) -> Self:
+    def refit_leaves(self, X: Any, y: Any, *, sample_weight: Any = None, sample_indices: Any = None) -> Self:
         """Keep the splits, fill the leaves with other rows, and return the tree.
 
         Leaves that none of them reaches are pruned. From then on the weights' columns stand for the rows of
-        this `X`. The parameters are those of `fit`.
+        this `X`. The parameters are those of `fit`, and the last two must be named.
         """
         fit = self.fit_
         if not isinstance(fit, ForestFit):
@@ -115,12 +115,8 @@ class DecisionTree(AveragingModel):
             X, y, sample_weight, self._classifies(), self.class_weight, schema=fit.training.schema
         )
         rows, repeats, _ = _chosen_rows(sample_indices, training)
-        tree = refill(
-            fit.trees, replace(training, y=fit.target.contributions(training)), training.weight, rows, repeats
-        )
-        self._fit = ForestFit(
-            fit.task, training, neighbourhoods_of(tree, training, training.weight), fit.target
-        )
+        tree = refill(fit.trees, replace(training, y=fit.target.contributions(training)), rows, repeats)
+        self._fit = ForestFit(fit.task, training, neighbourhoods_of(tree, training, fit.target), fit.target)
         return self
 
     def apply(self, X: Any) -> Array:

@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['RandomForest']
 
-# %% ../nbs/402_random_forest.ipynb #887b28e8
+# %% ../nbs/402_random_forest.ipynb #a1e857bb
 from typing import Any, Self
 
 import numpy as np
 from sklearn.metrics import r2_score
-from sklearn.utils.metaestimators import available_if
 
 from .decision_tree import DecisionTree
 from .fitted.base import Fit
 from .forest.building import grow_forest
 from .forest.fit import ForestFit
-from .models.averaging import AveragingModel, has_numeric_response
+from .models.averaging import AveragingModel
+from .models.base import only_for
 from .runtime.jit import Array
 from treeweights_nb.support.parameters import (
     check_flag,
@@ -28,7 +28,7 @@ from treeweights_nb.support.parameters import (
 from .targets.calibration import forest_intervals
 from .trees.traversal import point_batches
 
-# %% ../nbs/402_random_forest.ipynb #2ab05d61
+# %% ../nbs/402_random_forest.ipynb #7c32bc6c
 class RandomForest(AveragingModel):
     """An average of trees that differ in their rows and columns.
 
@@ -46,7 +46,8 @@ class RandomForest(AveragingModel):
         splits and rows that fill leaves; with one such division for the whole forest; or not at all.
         Honest forests give standard errors, through `predict(X, return_std=True)`.
     max_samples : int or float, optional
-        The rows drawn for each tree. By default n for the bootstrap, and otherwise n / 2.
+        The rows drawn for each tree. By default n for the bootstrap, and otherwise n / 2. With `groups`,
+        the same share of the groups.
     honest_fraction : float
         The share of an honest sample that chooses the splits.
     leaf_rows : {"sample", "all"}
@@ -55,7 +56,7 @@ class RandomForest(AveragingModel):
         Each tree sees only this many columns.
     voting : {"soft", "hard"}
         `predict` takes the highest mean class share, or the majority of the trees' votes. Ties go to the
-        first class.
+        first class. With sample or class weights, a vote counts by the mean weight in its leaf.
     oob_score : bool
         Compute `oob_prediction_` and `oob_score_` during `fit`. Otherwise they are computed when read.
     warm_start : bool
@@ -106,7 +107,7 @@ class RandomForest(AveragingModel):
     ) -> None:
         store_parameters(self, locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Grow the forest, and return it.
 
         Parameters
@@ -114,7 +115,10 @@ class RandomForest(AveragingModel):
         X : table of shape (n, d), or (n,) for one feature
         y : shape (n,), or (n, outputs) for regression
         sample_weight : shape (n,), optional
-            The bootstrap draws in proportion to it; other schemes multiply by it. Rows of weight 0 are dropped.
+            How much each row counts. It never changes a row's chance of being drawn, but rows of weight 0 are dropped.
+        groups : shape (n,), optional
+            A label for each row, such as its patient or its school. Rows of a group are drawn and left out together,
+            so that out-of-bag results, intervals and standard errors speak of new groups.
         """
         self._votes_hard()
         n_threads, oob_score = self._threads, check_flag("oob_score", self.oob_score)
@@ -123,7 +127,7 @@ class RandomForest(AveragingModel):
             raise ValueError(
                 "oob_score=True needs rows that a tree leaves out, and sampling=None leaves out none."
             )
-        parts = self._prepare(X, y, sample_weight)
+        parts = self._prepare(X, y, sample_weight, groups)
         fit = grow_forest(
             *parts, earlier.sampling.seed if earlier else check_seed(self.random_state), n_threads, earlier
         )
@@ -132,7 +136,7 @@ class RandomForest(AveragingModel):
         self._fit = fit
         return self
 
-    @available_if(has_numeric_response)
+    @only_for(classes=False)
     def predict_interval(self, X: Any, level: float = 0.9) -> Array:
         """Intervals that hold a new response with the probability `level`.
 
@@ -169,15 +173,16 @@ class RandomForest(AveragingModel):
 
     @property
     def oob_score_(self) -> float:
-        "The accuracy or R² of `oob_prediction_`, over the rows that have one and a positive weight."
+        "The accuracy or R² of `oob_prediction_`, over the rows that have one, by their sample weights."
         training = self.fit_.training
         predicted = self.oob_prediction_.reshape(len(training.y), -1)
         counted = ~np.isnan(predicted[:, 0]) & (training.weight > 0)
         if not counted.any():
             return np.nan
+        y, predicted, weight = training.y[counted], predicted[counted], training.frequency[counted]
         if training.classes is None:
-            return float(r2_score(training.y[counted], predicted[counted]))
-        return float(np.mean(predicted[counted].argmax(axis=1) == training.y[counted, 0]))
+            return float(r2_score(y, predicted, sample_weight=weight))
+        return float(np.average(predicted.argmax(axis=1) == y[:, 0], weights=weight))
 
     @property
     def estimators_(self) -> list[DecisionTree]:
@@ -209,8 +214,10 @@ class RandomForest(AveragingModel):
         votes, partition = np.empty((len(points), n_classes)), filled.partition
         for rows in point_batches(len(points), partition.n_trees * n_classes):
             nodes = partition.leaves(points[rows], self._threads) + partition.roots[:-1, None]
-            ballots = filled.leaves.value.take(nodes, axis=0).argmax(axis=2) + n_classes * np.arange(
-                nodes.shape[1]
+            ballots = filled.leaves.value[nodes.ravel()].argmax(axis=1).reshape(nodes.shape)
+            ballots, counts = ballots + n_classes * np.arange(nodes.shape[1]), filled.mean_weight
+            tally = np.bincount(
+                ballots.ravel(), counts[nodes.ravel()] if len(counts) else None, votes[rows].size
             )
-            votes[rows] = np.bincount(ballots.ravel(), minlength=votes[rows].size).reshape(-1, n_classes)
+            votes[rows] = tally.reshape(-1, n_classes)
         return votes

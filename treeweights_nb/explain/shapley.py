@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ShapleyWalk', 'shapley_at', 'shap_values']
 
-# %% ../../nbs/710_shap_values.ipynb #e5e76b6e
+# %% ../../nbs/710_shap_values.ipynb #7ade809d
 import threading
 from functools import partial, reduce
 from typing import Any
@@ -15,16 +15,18 @@ import numpy as np
 from ..boost.fit import BoostedFit
 from ..data.results import keyed, query_index
 from .requirements import fit_of_model, require_means
-from ..fitted.base import Fit
+from ..forest.fit import ForestFit
 from ..models.base import TreeModel
 from ..runtime.jit import Array
 from ..runtime.threads import in_parallel, stop_if_cancelled
 from ..runtime.vectors import LANES
 from ..trees.layout import Trees
+from ..trees.leaves import node_means
 from ..trees.shapley import add_shapley, new_path, survey
+from ..trees.traversal import sum_values
 from ..weights.lazy import require_memory
 
-# %% ../../nbs/710_shap_values.ipynb #82743f41
+# %% ../../nbs/710_shap_values.ipynb #dfaea573
 class ShapleyWalk:
     "Computes the Shapley values of sums of some `trees` at the points `X`."
 
@@ -37,10 +39,10 @@ class ShapleyWalk:
         most = min(64, len(X), 2**22 // ((self.depth + 1) * self.n_times) + 1)
         self.block = -(-most // LANES) * LANES
 
-    def write(self, numbers: Array, output: int, origin: float, out: Array) -> float:
-        "Fill `out` for this `output` of the trees with these `numbers`; return the sum of expectations less `origin`."
+    def write(self, trees: Trees, numbers: Array, output: int, origin: float, out: Array) -> float:
+        "Fill `out` for one `output` of the `trees` with these `numbers`; return their expectations less `origin`."
         matters = np.empty(len(self.trees.nodes), bool)
-        total = survey(self.trees, numbers, output, origin, matters, np.empty(self.sizes.max()))
+        total = survey(trees, numbers, output, origin, matters, np.empty(self.sizes.max()))
         roots, local, d = self.trees.roots[numbers], threading.local(), self.X.shape[1]
         groups = np.array_split(roots, min(len(roots), self.sizes[numbers].sum() // 2**14 + 1, 32))
         firsts = range(0, len(self.X), self.block)
@@ -49,7 +51,7 @@ class ShapleyWalk:
             stop_if_cancelled()
             if not hasattr(local, "path"):
                 local.path = new_path(self.depth, self.n_times, d, self.block)
-            add_shapley(self.trees, roots, output, origin, matters, x, local.path, phi := np.zeros(x.shape))
+            add_shapley(trees, roots, output, origin, matters, x, local.path, phi := np.zeros(x.shape))
             return phi
 
         def walk_block(first: int) -> None:
@@ -61,35 +63,64 @@ class ShapleyWalk:
         in_parallel(walk_block, firsts, self.n_threads)
         return total
 
-# %% ../../nbs/710_shap_values.ipynb #73c7ee2d
-def _of_average(fit: Fit, walk: ShapleyWalk, values: Array) -> Array:
-    trees, is_shares = fit.trees, fit.training.classes is not None
-    base, free = np.zeros(values.shape[2]), trees.value[0].argmax() if is_shares else -1
+# %% ../../nbs/710_shap_values.ipynb #1969ce70
+def _of_average(fit: ForestFit, walk: ShapleyWalk, values: Array) -> Array:
+    filled, trees, everyone = fit.neighbourhoods, fit.trees, np.arange(fit.partition.n_trees)
+    is_ratio, cover, divisor = (
+        filled.filling.by_count,
+        trees.weight,
+        np.full(len(values), float(trees.n_trees)),
+    )
+    if is_ratio:  # rows are drawn uniformly, so an unknown column is averaged over them by count
+        ones = np.ones(len(filled.row_weight))
+        cover, _ = node_means(trees.nodes, trees.start, trees.members, ones, ones[:, None], 0)
+        reached = fit.partition.leaves(walk.X, walk.n_threads)
+        divisor = sum_values(trees.roots, filled.mean_weight[:, None], reached, walk.n_threads)[:, 0]
+        shares = (
+            trees.weight
+            * trees.is_leaf
+            / filled.row_weight.max()
+            / cover[trees.roots[:-1]].repeat(walk.sizes)
+        )
+    n_classes, base = fit.training.n_classes, np.zeros(values.shape[2])
+    free = np.bincount(fit.training.y[:, 0].astype(np.intp)).argmax() if n_classes else -1
     for k in np.flatnonzero(np.arange(len(base)) != free).tolist():
-        origin = 0.0 if is_shares else trees.value[0, k]
-        base[k] = origin + walk.write(np.arange(trees.n_trees), k, origin, values[..., k]) / trees.n_trees
-    values /= trees.n_trees
-    if is_shares:
+        value, output = (
+            (trees.value, k)
+            if isinstance(trees.value, np.ndarray) and not is_ratio
+            else (filled.dense_values(np.array([k])), 0)
+        )
+        origin = 0.0 if n_classes else value[0, output]
+        if is_ratio:
+            base[k] = origin + np.average(value[:, 0] - origin, weights=shares)
+            value, origin = (value - base[k]) * filled.mean_weight[:, None], 0.0
+        total = walk.write(
+            trees._replace(weight=cover, value=value), everyone, output, origin, values[..., k]
+        )
+        base[k] += origin + total / trees.n_trees * (not is_ratio)
+    values /= divisor[:, None, None]
+    if n_classes:
         values[..., free], base[free] = -values.sum(axis=2), 1 - base.sum()
     return base
 
-# %% ../../nbs/710_shap_values.ipynb #a8557c86
-def _of_stages(fit: BoostedFit, walk: ShapleyWalk, values: Array) -> Array:
-    n_outputs = len(fit.baseline)
+# %% ../../nbs/710_shap_values.ipynb #6c713c40
+def _of_stages(fit: Any, walk: ShapleyWalk, values: Array) -> Array:
+    n_outputs, baseline = values.shape[2], getattr(fit, "baseline", np.zeros(1))
     numbers = (np.arange(k, fit.trees.n_trees, n_outputs) for k in range(n_outputs))
-    return fit.baseline + [walk.write(own, 0, 0.0, values[..., k]) for k, own in enumerate(numbers)]
+    return baseline + [walk.write(fit.trees, own, 0, 0.0, values[..., k]) for k, own in enumerate(numbers)]
 
-# %% ../../nbs/710_shap_values.ipynb #ec137bff
+# %% ../../nbs/710_shap_values.ipynb #b716acf9
 def shapley_at(fit: Any, points: Array, n_threads: int) -> tuple[Array, Array]:
     "The `(m, d, outputs)` Shapley values at the encoded `points`, and the `(outputs,)` base."
     require_means(fit, "shap_values", "Explain it by rows, with `neighbors`.")
-    is_average = not isinstance(fit, BoostedFit)
-    shape = *points.shape, fit.trees.value.shape[1] if is_average else len(fit.baseline)
+    shape = *points.shape, len(fit.baseline) if isinstance(fit, BoostedFit) else fit.trees.value.shape[1]
     require_memory(
         8.0 * points.size * shape[2], f"SHAP values of shape {shape}", "Ask for fewer rows at a time."
     )
     values, walk = np.zeros(shape), ShapleyWalk(fit.trees, points, n_threads)
-    return values, _of_average(fit, walk, values) if is_average else _of_stages(fit, walk, values)
+    return values, _of_average(fit, walk, values) if isinstance(fit, ForestFit) else _of_stages(
+        fit, walk, values
+    )
 
 # %% ../../nbs/710_shap_values.ipynb #957fccc9
 def shap_values(model: TreeModel, X: Any) -> tuple[Any, Any]:

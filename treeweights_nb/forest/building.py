@@ -32,26 +32,23 @@ from ..trees.leaves import fill_leaves, prune_by_cost, prune_empty
 from ..trees.traversal import find_leaves
 from ..weights.bags import Bags
 
-# %% ../../nbs/406_building.ipynb #5cc7707e
+# %% ../../nbs/406_building.ipynb #801d7642
 class TreeBuilder:
-    "Makes the trees of one fit. `training.y` holds the target's contributions. `weight` may leave rows out."
+    "Makes the trees of one fit. `training.y` holds the target's contributions."
 
     def __init__(
         self,
         training: Training,
         criterion: Criterion,
         settings: ForestSettings,
-        sampling: Sampling,
+        sampler: Sampler,
         n_threads: int,
-        weight: Array | None = None,
     ) -> None:
-        self.training, self.criterion = training, criterion
-        self.sampler = Sampler(sampling, training.weight if weight is None else weight)
+        self.training, self.criterion, self.sampler, sampling = training, criterion, sampler, sampler.sampling
         self.limits, self.leaf_price = settings.limits(training), settings.leaf_price(training)
         self.n_columns, self.fills_all = settings.columns_per_tree(training), sampling.fills_all
-        self.row_weight = training.weight if self.fills_all else self.sampler.row_weight
-        weight, rng = np.zeros(len(training.X)), np.random.default_rng(sampling.seed)
-        weight[self.sampler.splitting_rows] = training.weight[self.sampler.splitting_rows]
+        weight, splitting = np.zeros(len(training.X)), sampler.rows_of(sampler.splitting).rows
+        weight[splitting], rng = training.weight[splitting], np.random.default_rng(sampling.seed)
         self.responses = as_floats(criterion.responses(training.X, training.y, weight, rng))
         if self.responses.ndim != 2 or len(self.responses) != len(weight) or self.responses.size == 0:
             raise ValueError(
@@ -64,23 +61,25 @@ class TreeBuilder:
     def build(self, number: int, sample: Sample | None = None) -> tuple[Trees, Array]:
         "The tree with this number, and the packed bits of the rows that it used. `sample` replaces the draw."
         sample = sample or self.sampler.draw(number)
-        tree, leaves = self._grow(sample, new_stream(self.sampler.seed, "columns", number))
+        tree, leaves = self._grow(sample, new_stream(self.sampler.sampling.seed, "columns", number))
         used = np.zeros(len(self.training.X), bool)
         used[sample.rows] = True
         if sample.filling is not None:
             used[sample.filling] = True
+        groups = self.training.groups
+        if groups is not None:  # the rows of zero weight in a drawn group are not out of bag either
+            used = np.bincount(groups, used)[groups] > 0
         return self._fill(tree, sample, leaves), np.packbits(used)
 
     def _grow(self, sample: Sample, stream: Array) -> tuple[Trees, Array | None]:
         "The unfilled tree, and the leaves of the sample's rows if growing has found them."
         if (thread := threading.get_ident()) not in self._growers:
-            capacity = min(self.sampler.size, len(self.sampler.rows))
+            capacity = len(self.sampler.rows)
+            capacity = min(self.sampler.sampling.size, capacity) if self.training.groups is None else capacity
             self._growers[thread] = Grower(self.ranked, self.criterion, self.responses, self.limits, capacity)
-        grower, (columns, _) = (
-            self._growers[thread],
-            divide(np.arange(self.training.X.shape[1]), self.n_columns, stream),
-        )
-        tree = grower.grow(sample.rows, self.sampler.row_weight, columns, int(stream[0]), sample.repeats)
+        grower = self._growers[thread]
+        columns, _ = divide(np.arange(self.training.X.shape[1]), self.n_columns, stream)
+        tree = grower.grow(sample.rows, self.training.weight, columns, int(stream[0]), sample.repeats)
         if self.leaf_price:
             return prune_by_cost(tree, self.leaf_price * grower.mass), None
         return tree, grower.leaf_of.take(sample.rows)
@@ -92,24 +91,22 @@ class TreeBuilder:
         elif self.fills_all:
             rows, repeats, leaves = self.sampler.rows, None, None
         if leaves is None:
-            return refill(tree, self.training, self.row_weight, rows, repeats)
+            return refill(tree, self.training, rows, repeats)
         return fill_leaves(
-            tree, rows, leaves, repeats, self.row_weight, self.training.y, self.training.n_classes
+            tree, rows, leaves, repeats, self.training.weight, self.training.y, self.training.n_classes
         )
 
     def __getstate__(self) -> dict:
         return vars(self) | {"_growers": {}}
 
-# %% ../../nbs/406_building.ipynb #ba3a2d88
-def refill(
-    tree: Trees, training: Training, row_weight: Array, rows: Array, repeats: Array | None = None
-) -> Trees:
+# %% ../../nbs/406_building.ipynb #44b06bcb
+def refill(tree: Trees, training: Training, rows: Array, repeats: Array | None = None) -> Trees:
     "The single `tree`, filled with these training `rows`, less the leaves that none of them reaches."
     X = training.X if len(rows) == len(training.X) else training.X.take(rows, axis=0)
     tree, leaves = prune_empty(tree, find_leaves(tree, X)[0])
-    return fill_leaves(tree, rows, leaves, repeats, row_weight, training.y, training.n_classes)
+    return fill_leaves(tree, rows, leaves, repeats, training.weight, training.y, training.n_classes)
 
-# %% ../../nbs/406_building.ipynb #a1322cdd
+# %% ../../nbs/406_building.ipynb #b1416723
 def grow_tree(
     training: Training,
     criterion: Criterion,
@@ -120,15 +117,15 @@ def grow_tree(
     n_threads: int,
 ) -> ForestFit:
     "A lone tree on the rows of `sample`."
-    weight = np.zeros(len(training.X))
-    weight[sample.rows] = training.weight[sample.rows]
-    seen = replace(training, y=target.contributions(training))
+    units = np.full(len(training.X), -1)
+    units[sample.rows] = np.arange(len(sample.rows))
+    sampler = Sampler(Sampling(size=len(sample.rows), seed=seed), units)
     builder = TreeBuilder(
-        seen, criterion, settings, Sampling(size=len(sample.rows), seed=seed), n_threads, weight
+        replace(training, y=target.contributions(training)), criterion, settings, sampler, n_threads
     )
-    with supervised(criterion, builder.responses, weight):
+    with supervised(criterion, builder.responses, training.weight * (units >= 0)):
         tree, _ = builder.build(0, sample)
-    return ForestFit(settings.task, training, neighbourhoods_of(tree, training, training.weight), target)
+    return ForestFit(settings.task, training, neighbourhoods_of(tree, training, target), target)
 
 # %% ../../nbs/406_building.ipynb #31e9711c
 def build_all(builder: TreeBuilder, numbers: range, n_threads: int, verbose: Any) -> tuple[Trees, Array]:
@@ -148,7 +145,7 @@ def build_all(builder: TreeBuilder, numbers: range, n_threads: int, verbose: Any
             used = [keep(number, *result) for result, number in zip(built, numbers)]
     return stack.trees(), np.vstack(used)
 
-# %% ../../nbs/406_building.ipynb #c96d38a6
+# %% ../../nbs/406_building.ipynb #2e113476
 def _check_warm_start(earlier: ForestFit, training: Training, kind: tuple, n_trees: int) -> None:
     if n_trees < earlier.partition.n_trees:
         raise ValueError(
@@ -160,6 +157,10 @@ def _check_warm_start(earlier: ForestFit, training: Training, kind: tuple, n_tre
             "of the first fit."
         )
     old = earlier.training
+    if not np.array_equal(earlier.neighbourhoods.row_weight, old.weight):
+        raise ValueError(
+            "warm_start cannot add to trees that drew rows in proportion to their weights. Fit afresh."
+        )
     same_arrays = (
         np.array_equal(getattr(old, name), getattr(training, name), equal_nan=True)
         for name in ("X", "y", "weight")
@@ -172,7 +173,7 @@ def _check_warm_start(earlier: ForestFit, training: Training, kind: tuple, n_tre
             "warm_start needs the X, y, weights and groups of the first fit, since weights refer to its rows."
         )
 
-# %% ../../nbs/406_building.ipynb #2383301b
+# %% ../../nbs/406_building.ipynb #12236ec3
 def grow_forest(
     training: Training,
     criterion: Criterion,
@@ -192,17 +193,21 @@ def grow_forest(
         if n_trees == earlier.partition.n_trees:
             warnings.warn("warm_start adds no trees unless n_estimators is raised.", stacklevel=3)
             return earlier
+    sampler = Sampler(sampling, training.units, training.groups is not None)
     builder = TreeBuilder(
-        replace(training, y=target.contributions(training)), criterion, settings, sampling, n_threads
+        replace(training, y=target.contributions(training)), criterion, settings, sampler, n_threads
     )
     with supervised(criterion, builder.responses, training.weight):
         numbers = range(earlier.partition.n_trees if earlier else 0, n_trees)
         trees, bits = build_all(builder, numbers, n_threads, settings.verbose)
     if earlier:
-        trees, bits = (
-            concatenate([earlier.trees, trees]),
-            np.vstack([earlier.bags.bits, bits]) if earlier.bags else bits,
+        old = earlier.trees  # with many classes, its values are sparse and the new trees have none
+        trees = concatenate(
+            [old if trees.value.size else old._replace(value=np.empty((len(old.nodes), 0))), trees]
         )
+        bits = np.vstack([earlier.bags.bits, bits]) if earlier.bags else bits
     bags = None if sampling.scheme is None else Bags(bits, len(training.X))
-    filled = neighbourhoods_of(trees, training, builder.row_weight, bags=bags, fills_all=sampling.fills_all)
+    filled = neighbourhoods_of(
+        trees, training, target, divides_once=True, bags=bags, fills_all=sampling.fills_all
+    )
     return ForestFit(settings.task, training, filled, target, sampling)

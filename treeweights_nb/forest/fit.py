@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['neighbourhoods_of', 'ForestFit', 'impurity_importances']
 
-# %% ../../nbs/408_forest_fit.ipynb #9b04f61f
+# %% ../../nbs/408_forest_fit.ipynb #5f6a429e
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -21,14 +21,17 @@ from ..trees.layout import Trees
 from ..trees.partition import Partition, Splits
 from ..weights.bags import Bags
 from ..weights.lazy import LazyMatrix
-from ..weights.neighbourhoods import Leaves, Neighbourhoods
+from ..weights.neighbourhoods import Leaves, Neighbourhoods, with_sparse_shares
 
-# %% ../../nbs/408_forest_fit.ipynb #d647e581
-def neighbourhoods_of(trees: Trees, training: Training, row_weight: Array, **more: Any) -> Neighbourhoods:
+# %% ../../nbs/408_forest_fit.ipynb #6c3a47d1
+def neighbourhoods_of(trees: Trees, training: Training, target: Target, **more: Any) -> Neighbourhoods:
     "Filled `trees`, taken apart into their splits and their leaves."
-    return Neighbourhoods(training, Splits(*trees[:4]), Leaves(*trees[4:]), row_weight, **more)
+    leaves = with_sparse_shares(Leaves(*trees[4:]), training, training.weight)
+    return Neighbourhoods(
+        training, Splits(*trees[:4]), leaves, target.contributions(training), training.weight, **more
+    )
 
-# %% ../../nbs/408_forest_fit.ipynb #1995053e
+# %% ../../nbs/408_forest_fit.ipynb #0499131a
 @dataclass(frozen=True)
 class ForestFit(Fit):
     "The fitted state of a tree or a forest."
@@ -84,7 +87,15 @@ class ForestFit(Fit):
 
     def tree(self, m: int) -> "ForestFit":
         "The state of tree m alone."
-        alone = neighbourhoods_of(self.trees.select(m, m + 1), self.training, self.neighbourhoods.row_weight)
+        tree = self.trees.select(m, m + 1)
+        alone = replace(
+            self.neighbourhoods,
+            partition=Splits(*tree[:4]),
+            leaves=Leaves(*tree[4:]),
+            bags=None,
+            fills_all=False,
+            divides_once=False,
+        )
         return ForestFit(self.task, self.training, alone, self.target)
 
     def sample(self, m: int) -> Array:
@@ -97,10 +108,12 @@ class ForestFit(Fit):
     def _require_little_bags(self) -> None:
         if self.sampling.scheme not in HONEST:
             raise ValueError("Standard errors need a forest with sampling='honest_tree' or 'honest_forest'.")
-        if 2 * self.sampling.size > np.count_nonzero(self.training.weight) + 1:
+        if 2 * self.sampling.size > self.training.n_units + 1:
             raise ValueError(
                 "Standard errors compare half-samples, so max_samples must be at most half the rows."
             )
+        if self.training.n_units < 4 and self.training.groups is not None:
+            raise ValueError("Standard errors need at least 4 groups, and dozens to be of much use.")
         if self.partition.n_trees < 4:
             raise ValueError("Standard errors need at least 4 trees, and hundreds to be of much use.")
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HONEST', 'SCHEMES', 'Sample', 'Sampling', 'Sampler']
 
-# %% ../../nbs/301_sampling.ipynb #44a8131f
+# %% ../../nbs/301_sampling.ipynb #f4d8ce45
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from ..runtime.jit import Array
 from ..storage.record import Record, require
-from ..support.draws import Urn, divide, new_stream
+from ..support.draws import divide, draw_with_replacement, new_stream
 
 HONEST = ("honest_tree", "honest_forest")
 SCHEMES = ("bootstrap", "subsample", None, *HONEST)
@@ -26,13 +26,13 @@ class Sample(NamedTuple):
     repeats: Array | None = None  # how often each was drawn, if more than once is possible
     filling: Array | None = None  # those that fill the leaves, if they are others
 
-# %% ../../nbs/301_sampling.ipynb #b6fafd57
+# %% ../../nbs/301_sampling.ipynb #a2f22a15
 @dataclass(frozen=True)
 class Sampling:
     "How the trees of a forest get their rows. The default describes a lone tree."
 
     scheme: str | None = None
-    size: int = 1
+    size: int = 1  # the units drawn for each tree
     seed: int = 0
     honest_fraction: float = 0.5
     fills_all: bool = False  # every row fills every tree's leaves
@@ -51,55 +51,53 @@ class Sampling:
 
 _STORED = {"size": int, "seed": int, "honest_fraction": float, "fills_all": bool}
 
-# %% ../../nbs/301_sampling.ipynb #cba212a8
+# %% ../../nbs/301_sampling.ipynb #368a1b3a
 class Sampler:
-    "Draws each tree's sample from the rows of positive `weight`."
+    "Draws each tree's sample. `units` gives each row's unit, or -1 for a row that must not be drawn."
 
-    def __init__(self, sampling: Sampling, weight: Array) -> None:
-        scheme, seed = sampling.scheme, sampling.seed
-        self.scheme, self.size, self.seed, self.honest_fraction = (
-            scheme,
-            sampling.size,
-            seed,
-            sampling.honest_fraction,
-        )
-        self.rows = self.splitting_rows = np.flatnonzero(weight)
-        # What a row counts for, each time it is drawn.
-        self.row_weight = np.sign(weight) if scheme == "bootstrap" else weight
-        if scheme == "bootstrap":
-            self._urn = Urn(weight[self.rows])
-        elif scheme == "honest_forest":
-            self.splitting_rows, self.filling_rows = self._assign_roles(self.rows, new_stream(seed, "roles"))
+    def __init__(self, sampling: Sampling, units: Array, is_grouped: bool = False) -> None:
+        self.sampling, self.rows = sampling, np.flatnonzero(units >= 0)
+        self.unit_of = units[self.rows] if is_grouped else None
+        self.units = self.splitting = np.arange(units.max() + 1 if is_grouped else len(self.rows))
+        if sampling.scheme == "honest_forest":
+            self.splitting, self.filling = self._assign_roles(self.units, new_stream(sampling.seed, "roles"))
 
     def draw(self, tree: int) -> Sample:
         "The sample of the tree with this number."
-        stream = new_stream(self.seed, "rows", tree)
-        if self.scheme == "bootstrap":
-            drawn, repeats = self._urn.draw(self.size, stream)
-            return Sample(drawn if len(self.rows) == len(self.row_weight) else self.rows[drawn], repeats)
-        if self.scheme in HONEST:
-            return self._honest(new_stream(self.seed, "group", tree // 2), stream)
-        return Sample(divide(self.rows, self.size, stream)[0])
+        scheme, size, seed = self.sampling.scheme, self.sampling.size, self.sampling.seed
+        stream = new_stream(seed, "rows", tree)
+        if scheme == "bootstrap":
+            return self.rows_of(*draw_with_replacement(len(self.units), size, stream))
+        if scheme not in HONEST:
+            return self.rows_of(divide(self.units, size, stream)[0])
+        splitting, filling = self._honest(size, new_stream(seed, "group", tree // 2), stream)
+        return Sample(self.rows_of(splitting).rows, filling=self.rows_of(filling).rows)
 
-    def _honest(self, pair_stream: Array, stream: Array) -> Sample:
-        def from_half(rows: Array, size: int) -> Array:
-            half, _ = divide(rows, max(len(rows) // 2, size), pair_stream)
+    def rows_of(self, units: Array, repeats: Array | None = None) -> Sample:
+        "The rows of some `units`, each drawn once or `repeats` times."
+        if self.unit_of is None:
+            return Sample(units if self.rows[-1] == len(self.rows) - 1 else self.rows[units], repeats)
+        counts = np.zeros(len(self.units), np.int64)
+        counts[units] = 1 if repeats is None else repeats
+        drawn = np.flatnonzero(counts := counts[self.unit_of])
+        return Sample(self.rows[drawn], None if repeats is None else counts[drawn])
+
+    def _honest(self, size: int, pair_stream: Array, stream: Array) -> tuple[Array, Array]:
+        def from_half(units: Array, size: int) -> Array:
+            half, _ = divide(units, max(len(units) // 2, size), pair_stream)
             return divide(half, size, stream)[0]
 
-        if self.scheme == "honest_tree":
-            splitting, filling = self._assign_roles(from_half(self.rows, self.size), stream)
-            return Sample(splitting, filling=filling)
+        if self.sampling.scheme == "honest_tree":
+            return self._assign_roles(from_half(self.units, size), stream)
         n_splitting, n_filling = (
-            max(len(rows) * self.size // len(self.rows), 1)
-            for rows in (self.splitting_rows, self.filling_rows)
+            max(len(part) * size // len(self.units), 1) for part in (self.splitting, self.filling)
         )
-        return Sample(
-            divide(self.splitting_rows, n_splitting, stream)[0],
-            filling=from_half(self.filling_rows, n_filling),
-        )
+        return divide(self.splitting, n_splitting, stream)[0], from_half(self.filling, n_filling)
 
-    def _assign_roles(self, rows: Array, stream: Array) -> tuple[Array, Array]:
-        "The rows that split and those that fill. A lone row does both, for it has no split to choose."
-        if len(rows) == 1:
-            return rows, rows
-        return divide(rows, min(max(round(len(rows) * self.honest_fraction), 1), len(rows) - 1), stream)
+    def _assign_roles(self, units: Array, stream: Array) -> tuple[Array, Array]:
+        "The units that split and those that fill. A lone one does both."
+        if len(units) == 1:
+            return units, units
+        return divide(
+            units, min(max(round(len(units) * self.sampling.honest_fraction), 1), len(units) - 1), stream
+        )

@@ -67,7 +67,7 @@ def choose_criterion(criterion: Any, task: str) -> Criterion:
         )
     return chosen
 
-# %% ../../nbs/405_settings.ipynb #8325f852
+# %% ../../nbs/405_settings.ipynb #4bff248d
 @dataclass(frozen=True)
 class ForestSettings:
     "The parameters of a tree or a forest, as the user wrote them. The defaults describe a lone tree."
@@ -127,6 +127,8 @@ class ForestSettings:
                 )
             most = 2**30 if scheme == "bootstrap" else n
             size = check_count("max_samples", self.max_samples, n, high=most, rounding=round)
+        if training.groups is not None:
+            size = max(training.n_units // 2 if size == n // 2 else round(size / n * training.n_units), 1)
         fills_all = check_option("leaf_rows", self.leaf_rows, ("sample", "all")) == "all"
         if fills_all and scheme in HONEST:
             raise ValueError(

@@ -66,7 +66,7 @@ def name_levels(axis: Any, names: Sequence) -> None:
     turn = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     axis.set_ticks(shown, [one_line(names[k], 24) for k in shown], **LITERAL, **turn)
 
-# %% ../../nbs/715_plot_style.ipynb #573c4324
+# %% ../../nbs/715_plot_style.ipynb #5e547c61
 def jitter(codes: Array) -> Array:
     "`codes`, spread a little, and the same way each time."
     return codes + np.random.default_rng(0).uniform(-0.3, 0.3, len(codes))
@@ -75,8 +75,8 @@ def jitter(codes: Array) -> Array:
 def lay_column(axis: Any, schema: Schema, j: int, values: Array) -> Array:
     "Label an x or y `axis` for column `j`, and return where its encoded `values` go."
     axis.set_label_text(one_line(schema.labels[j]), **LITERAL)
-    if schema.n_levels[j]:
-        name_levels(axis, [schema.describe(j, code) for code in range(schema.n_levels[j])])
+    if levels := schema.levels[j]:
+        name_levels(axis, [schema.describe(j, code) for code in range(len(levels))])
         return jitter(values)
     if schema.kinds[j] not in ("number", "empty"):
         known = np.unique(values[~np.isnan(values)])

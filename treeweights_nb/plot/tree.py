@@ -73,7 +73,7 @@ def _leaves_below(tree: Trees, node: int) -> Array:
         level = ((level + jump)[jump > 0, None] + [0, 1]).ravel()
     return np.concatenate(found)
 
-# %% ../../nbs/716_plot_tree.ipynb #386f9b60
+# %% ../../nbs/716_plot_tree.ipynb #afee23b7
 def node_value(fit: Any, tree: Trees, node: int) -> tuple[str, Array]:
     "What a node of one `tree` of `fit` holds, in a word and as a number for each output."
     if isinstance(fit, BoostedFit):
@@ -88,11 +88,10 @@ def node_value(fit: Any, tree: Trees, node: int) -> tuple[str, Array]:
         rows = np.concatenate(list(spans))
         return fit.training.y[rows], fit.neighbourhoods.row_weight[rows]
 
-    return (
-        ("shares", tree.value[node])
-        if fit.training.n_classes
-        else fit.target.describe_node(tree.value[node], members)
-    )
+    if n_classes := fit.training.n_classes:
+        y, weight = members()
+        return "shares", np.bincount(y[:, 0].astype(np.intp), weight, n_classes) / weight.sum()
+    return fit.target.describe_node(tree.value[node], members)
 
 # %% ../../nbs/716_plot_tree.ipynb #03146771
 def _word_values(kind: str, values: Array, classes: Any, limit: int | None) -> str:

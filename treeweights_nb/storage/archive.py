@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['HEADER', 'narrowed', 'replacing', 'write_archive', 'read_archive']
 
-# %% ../../nbs/810_archive.ipynb #fe6c487a
+# %% ../../nbs/810_archive.ipynb #f14f096e
 import contextlib
 import json
 import math
 import os
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -46,7 +47,7 @@ def narrowed(array: Array) -> Array:
         return array if (narrow := _exactly_as(array, np.float32)) is None else narrow
     return array
 
-# %% ../../nbs/810_archive.ipynb #808f2dc7
+# %% ../../nbs/810_archive.ipynb #e7429069
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike) -> Iterator[IO[bytes]]:
     "A binary file that takes the place of `path` if the block ends well, and otherwise vanishes."
@@ -55,7 +56,8 @@ def replacing(path: str | os.PathLike) -> Iterator[IO[bytes]]:
         raise FileNotFoundError(f"Cannot save to {path}: the folder {target.parent} does not exist.")
     if target.exists() and not target.is_file():
         raise OSError(f"Cannot save to {path}: it is a folder or a device. Give the name of a file.")
-    draft = target.with_name(f".{secrets.token_hex(8)}.saving")
+    prefix = f".{zlib.crc32(os.fsencode(target.name)):08x}-"
+    draft = target.with_name(f"{prefix}{secrets.token_hex(8)}.saving")
     try:
         with draft.open("xb") as file:
             if target.exists():
@@ -63,7 +65,14 @@ def replacing(path: str | os.PathLike) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        try:
+            draft.replace(target)
+        except FileNotFoundError:  # another save has finished meanwhile, and removed this draft
+            if not target.exists():
+                raise
+        for stale in target.parent.glob(f"{prefix}*.saving"):
+            with contextlib.suppress(OSError):
+                stale.unlink()
     finally:
         draft.unlink(missing_ok=True)
 

@@ -79,14 +79,14 @@ class Effect(FunctionOfMeans):
 
 _STORED = "treatment", "expected_y", "expected_treatment", "treatment_variance"
 
-# %% ../../nbs/509_effects.ipynb #ffa7d2ca
+# %% ../../nbs/509_effects.ipynb #23225324
 def _ratio(top: Array, bottom: Array, training: Training) -> tuple[float, float]:
-    "The ratio of two weighted sums over independent rows, and its standard error."
-    weight = training.weight
-    top, bottom, weight = (array[weight > 0] for array in (top, bottom, weight / weight.max()))
-    ratio, total = np.sum(weight * top) / np.sum(weight * bottom), np.sum(weight * bottom)
-    terms = weight * (top - ratio * bottom) / total
-    return float(ratio), float(np.sqrt(np.sum(terms**2) * len(terms) / (len(terms) - 1)))
+    "The ratio of two weighted sums over independent units, and its standard error."
+    counts, weight = training.weight > 0, training.weight / training.weight.max()
+    top, bottom = (np.bincount(training.units[counts], (weight * array)[counts]) for array in (top, bottom))
+    ratio, n = top.sum() / bottom.sum(), len(top)
+    terms = (top - ratio * bottom) / bottom.sum()
+    return float(ratio), float(np.sqrt(np.sum(terms**2) * n / (n - 1))) if n > 1 else np.nan
 
 
 def _whole_variance(effect: Effect, training: Training) -> float:

@@ -19,7 +19,7 @@ from ..trees.traversal import point_batches
 from ..weights.influence import influence_zeros, mean_influence
 from ..weights.neighbourhoods import Neighbours
 
-# %% ../../nbs/502_means.ipynb #967c09a9
+# %% ../../nbs/502_means.ipynb #093c3bb4
 class FunctionOfMeans(Target):
     "A smooth function of the weighted means of the `contributions`."
 
@@ -32,33 +32,24 @@ class FunctionOfMeans(Target):
         raise NotImplementedError
 
     def estimate(self, near: Neighbours) -> Array:
-        if near.rows is not None and near.of.fills_all:  # the stored means include the row itself
-            return self.solve(near.weights().operator() @ self._averaged(near))
         return self.solve(near.means())
 
     def with_errors(self, near: Neighbours) -> tuple[Array, Array]:
-        estimates, errors, value = [], [], near.of.leaves.value
+        estimates, errors = [], []
         for some in point_batches(len(near.points), near.of.partition.n_trees):
             means = near.means(reached := near.reached(some))
             estimates.append(self.solve(means))
-            errors.append(
-                [errors_from_gradient(near, reached, value, means, g) for g in self.gradients(means)]
-            )
+            errors.append([errors_from_gradient(near, reached, means, g) for g in self.gradients(means)])
         return np.vstack(estimates), np.hstack(errors).T
 
     def influence(self, near: Neighbours) -> Array:
-        z, jacobian = self._averaged(near), np.stack(list(self.gradients(near.means())), axis=2)
+        z, jacobian = near.of.contributions, np.stack(list(self.gradients(near.means())), axis=2)
         out = influence_zeros(len(jacobian), len(z), jacobian.shape[2])
         for some in slices(len(out), 2**24 // z.size):
-            np.matmul(
-                mean_influence(replace(near, points=near.points[some]), z), jacobian[some], out=out[some]
-            )
+            np.matmul(mean_influence(replace(near, points=near.points[some])), jacobian[some], out=out[some])
         return out
 
-    def _averaged(self, near: Neighbours) -> Array:
-        return near.training.responses() if near.training.n_classes else self.contributions(near.training)
-
-# %% ../../nbs/502_means.ipynb #9df23044
+# %% ../../nbs/502_means.ipynb #b0c527cb
 class Mean(FunctionOfMeans):
     "The mean response, or the class shares."
 
@@ -71,4 +62,4 @@ class Mean(FunctionOfMeans):
         return (np.broadcast_to(unit, means.shape) for unit in np.eye(means.shape[1]))
 
     def influence(self, near: Neighbours) -> Array:
-        return mean_influence(near, self._averaged(near))
+        return mean_influence(near)

@@ -146,15 +146,26 @@ def weighted_cdf(weights: LeafMatrix, values: Array, limits: Array) -> Array:
     counts = np.searchsorted(values, limits, side="right")
     return _search_all(weights, np.maximum(counts - 1.0, 0), False) * (counts > 0)
 
-# %% ../../nbs/504_distributions.ipynb #5f170ec1
+# %% ../../nbs/504_distributions.ipynb #2c9b386c
 def _quantile_errors(near: Neighbours, output: int, level: float, quantiles: Array) -> Array:
-    def is_below(block: csr_array, some: slice) -> Array:
-        return 1.0 * (near.training.y[block.indices, output] <= quantiles[some].repeat(np.diff(block.indptr)))
+    below, above, size = np.empty((3, len(quantiles)))
 
-    error = errors_from_influence(near, is_below)
-    around = np.clip(level + np.outer(np.nan_to_num(error), [-2, 2]), 0, 1)
+    def indicator(block: csr_array, some: slice) -> Array:
+        starts, lengths = block.indptr[:-1], np.diff(block.indptr)
+        sides = np.sign(near.training.y[block.indices, output] - quantiles[some].repeat(lengths))
+        below[some], above[some] = (np.add.reduceat(block.data * (sides == side), starts) for side in (-1, 1))
+        size[some] = 1 / np.add.reduceat(block.data**2, starts)
+        return 1.0 * np.where((above[some] > 0).repeat(lengths), sides <= 0, sides < 0)
+
+    error = errors_from_influence(near, indicator)
+    reach = np.nan_to_num(2 * error)
+    low, high = level - reach, level + reach
+    is_flat = (low > below) & (high <= 1 - above + 1e-12)  # both levels fall on the quantile's own value
+    around = np.where(is_flat, [below - 1e-9, 1 - above + 1e-9], [low, high]).T.clip(0, 1).copy()
     rise, run = np.diff(weighted_quantiles(*near.sorted_weights(output), around))[:, 0], np.diff(around)[:, 0]
-    return error * rise / np.maximum(run, 1e-12)
+    error = error * rise / np.maximum(run, 1e-12)
+    is_off_the_end = ((below == 0) & (level * size < 1)) | ((above == 0) & ((1 - level) * size < 1))
+    return np.where((error > 0) & ~is_off_the_end, error, np.nan)
 
 # %% ../../nbs/504_distributions.ipynb #34045086
 def _each_output(summarise: Callable, near: Neighbours, numbers: Array) -> Array:

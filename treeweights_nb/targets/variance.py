@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['positive_mean', 'little_bags', 'errors_from_gradient', 'errors_from_influence']
 
-# %% ../../nbs/503_standard_errors.ipynb #d7d25ee3
+# %% ../../nbs/503_standard_errors.ipynb #8910cd11
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 from scipy.special import erfcx
 
 from ..runtime.jit import Array, kernel, unsigned
@@ -72,11 +72,13 @@ def _deviations(roots: Array, value: Array, leaves: Array, means: Array, gradien
                     total += gradient[i, j] * (values[unsigned(leaves[m, i]), j] - means[i, j])
             psi[m, i] = total
 
-# %% ../../nbs/503_standard_errors.ipynb #b1476ffc
-def errors_from_gradient(
-    near: Neighbours, reached: Array, value: Array, means: Array, gradient: Array
-) -> Array:
-    "The standard errors of a function of the `means` of the leaves' `value`, given its `gradient` there."
+# %% ../../nbs/503_standard_errors.ipynb #5055431b
+def errors_from_gradient(near: Neighbours, reached: Array, means: Array, gradient: Array) -> Array:
+    "The standard errors of a function of the `means` of the leaves `reached`, given its `gradient` there."
+    value = near.of.leaves.value
+    if issparse(value):
+        used = np.flatnonzero(gradient.any(axis=0))
+        value, means, gradient = near.of.dense_values(used), means[:, used], gradient[:, used]
 
     def errors(some: slice) -> Array:
         leaves, roots = np.ascontiguousarray(reached[:, some]), near.of.partition.roots

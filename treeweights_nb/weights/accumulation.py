@@ -13,7 +13,7 @@ from ..runtime.vectors import prefetch
 from ..support.sort import key_of, pack, sort_by_key
 from ..trees.traversal import NO_LEAF
 
-# %% ../../nbs/305_accumulate.ipynb #1999b76c
+# %% ../../nbs/305_accumulate.ipynb #82989d0a
 class Filling(NamedTuple):
     "R: who fills each leaf. The first three fields are those of `Trees`."
 
@@ -29,7 +29,7 @@ class Queries(NamedTuple):
     "Q: the leaves that some queries reach."
 
     leaves: Array  # (trees, queries), or NO_LEAF
-    factor: Array  # (queries,) a
+    factor: Array  # (queries,) f
     own_row: Array  # (queries,) a row to take out of the query's leaves, or -1
 
 # %% ../../nbs/305_accumulate.ipynb #af326112
@@ -64,10 +64,10 @@ def _divisor(r: Filling, node: int, own_row: int) -> float:
 def _dominates(r: Filling, node: int, own_row: int) -> bool:
     return own_row >= 0 and counts_for(r, own_row) > 0.99 * r.leaf_weight[node]
 
-# %% ../../nbs/305_accumulate.ipynb #03440986
+# %% ../../nbs/305_accumulate.ipynb #88f5d257
 @kernel
 def add_mean_weights(r: Filling, leaves: Array, own_row: Array, totals: Array) -> None:
-    "Add to each query's entry of `totals` the sum of its row of A, before the factor a."
+    "Add to each query's entry of `totals` the sum of its row of A, before the factor f."
     for m in range(len(leaves)):
         for query in range(len(totals)):
             if leaves[m, query] != NO_LEAF:

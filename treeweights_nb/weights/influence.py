@@ -36,18 +36,20 @@ def _add_leaf_residuals(r: Filling, value: Array, y: Array, leaves: Array, out: 
                 for j in range(out.shape[2]):
                     out[query, unsigned(row), j] += share * (y[unsigned(row), j] - value[node, j])
 
-# %% ../../nbs/304_influence.ipynb #2b66dd48
-def mean_influence(near: Neighbours, y: Array) -> Array:
-    "The `(m, n, values)` influence of the training rows on the means of `y`, which the leaves store."
-    of, out = near.of, influence_zeros(len(near.points), *y.shape)
+# %% ../../nbs/304_influence.ipynb #e7afdd2f
+def mean_influence(near: Neighbours) -> Array:
+    "The `(m, n, values)` influence of the training rows on the means that the leaves store."
+    of, y = near.of, near.of.averaged()
+    out = influence_zeros(len(near.points), *y.shape)
 
     def fill(some: slice) -> None:
         these = of.around(near.points[some])
-        if of.divides_once:
+        if of.divides_once or of.partition.n_trees == 1:
             np.subtract(y, these.means()[:, None], out=out[some])
             out[some] *= np.asarray(these.weights().build())[:, :, None]
         else:
-            _add_leaf_residuals(of.filling, of.leaves.value, y, these.reached(slice(None)), out[some])
+            value = of.dense_values(np.arange(y.shape[1]))
+            _add_leaf_residuals(of.filling, value, y, these.reached(slice(None)), out[some])
 
     in_parallel(fill, slices(len(out), 2**22 // y.size), near.n_threads)
     return out

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LeafMatrix', 'effective_sizes']
 
-# %% ../../nbs/302_weights.ipynb #4eb95937
+# %% ../../nbs/302_weights.ipynb #b0fcec43
 import operator
 import threading
 from collections.abc import Callable
@@ -19,11 +19,11 @@ from scipy.sparse import csr_array
 from ..runtime.jit import Array
 from ..runtime.threads import in_parallel, slices, stop_if_cancelled
 from ..support.sort import DIGITS
-from ..trees.traversal import point_batches
+from ..trees.traversal import NO_LEAF, point_batches
 from .accumulation import Filling, Queries, Scratch, dense_rows, multiply, sparse_rows
 from .lazy import LazyMatrix
 
-# %% ../../nbs/302_weights.ipynb #19ef1597
+# %% ../../nbs/302_weights.ipynb #bbc223c5
 @dataclass(frozen=True)
 class LeafMatrix(LazyMatrix):
     "The product of the leaves that queries reach and the rows that fill them."
@@ -74,6 +74,24 @@ class LeafMatrix(LazyMatrix):
     def products(self) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
         q = self.queries(slice(0, self.shape[0]))
         return (lambda v: self._multiply(q, v, False)), (lambda v: self._multiply(q, v, True))
+
+    def fewest_non_zeros(self, most_in_row: int) -> int:
+        _, start, members, *_ = self.filling
+        if self.shape[0] * np.diff(start).max() < 2**24:  # no leaf is large enough for the bound to matter
+            return 0
+        changes = np.append(
+            0, (members[1:] != members[:-1]).cumsum()
+        )  # a leaf lists a row's repeats side by side
+        others = np.maximum(
+            changes.take(start[1:] - 1, mode="clip") - changes.take(start[:-1], mode="clip"), 0
+        )
+
+        def count(q: Queries, offset: int, piece: slice) -> int:
+            leaves = q.leaves[:, piece]
+            sizes = others[self.filling.roots[:-1, None] + leaves] * (leaves != NO_LEAF)
+            return int(np.minimum(sizes.max(axis=0), most_in_row).sum())
+
+        return sum(self.each_piece(count))
 
     def each_piece(self, work: Callable, rows: slice | None = None) -> list:
         "`work(a batch of queries, the batch's first row, a piece of the batch)` for all pieces, on threads."
