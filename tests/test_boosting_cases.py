@@ -160,6 +160,56 @@ def test_a_changed_built_in_loss_drops_its_shortcuts():
     assert one_tree(loss=Shifted()).fit(X, y).baseline_[0] == pytest.approx(y.mean() + 5)
 
 
+def test_a_subclass_of_a_loss_of_residuals_sees_the_responses_as_they_are():
+    class Relative(SquaredLoss):
+        def value(self, y, raw):
+            return (raw - y) ** 2 / (2 * y**2)
+
+        def gradient(self, y, raw):
+            return (raw - y) / y**2
+
+        def hessian(self, y, raw):
+            return y**-2.0
+
+    cost = np.exp(y / 2)
+    np.testing.assert_allclose(
+        GradientBoosting(loss=Relative(), n_estimators=5).fit(X, cost).predict(X),
+        GradientBoosting(n_estimators=5).fit(X, cost, cost**-2).predict(X),
+    )
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("kind", ["counts", "two classes"])
+def test_rare_events_are_predicted_at_their_rate(kind, seed):
+    draw = np.random.default_rng(seed)
+    known, new = draw.normal(size=(2, 30_000, 5))
+    events = draw.poisson(0.001 * np.exp(0.7 * known[:, 0]))
+    if kind == "counts":
+        predicted = GradientBoosting(loss="poisson", n_estimators=100).fit(known, events).predict(new)
+    else:
+        labels = np.where(events, 2, (known[:, 1] > draw.normal(size=30_000)) * (kind == "three classes"))
+        model = GradientBoosting("Classification", n_estimators=100).fit(known, labels)
+        predicted = model.predict_proba(new)[:, -1]
+    assert predicted.sum() == pytest.approx(events.sum(), rel=0.25)
+
+
+def test_groups_are_drawn_and_set_aside_whole():
+    groups = np.arange(400) % 50
+    model = GradientBoosting(n_estimators=6, subsample=0.6, n_iter_no_change=9, random_state=0)
+    fit = model.fit(X, y, groups=[f"town {g}" for g in groups]).fit_
+    assert sorted(np.bincount(groups[fit.rows], minlength=50)) == [0] * 5 + [8] * 45
+    for sample in np.unpackbits(fit.in_sample, axis=1, count=360):
+        assert sorted(np.bincount(groups[fit.rows], sample, 50)) == [0] * 23 + [8] * 27
+    np.testing.assert_allclose(model.predict_weights(X[:3]) @ y, model.predict(X[:3]))
+
+
+def test_groups_keep_boosting_from_memorising_repeated_rows():
+    rows, noise = np.tile(X, (5, 1)), np.tile(np.random.default_rng(5).normal(size=400), 5)
+    model = GradientBoosting(n_estimators=60, n_iter_no_change=10, validation_fraction=0.5, random_state=0)
+    assert model.fit(rows, noise).n_estimators_ == 60
+    assert model.fit(rows, noise, groups=np.arange(2000) % 400).n_estimators_ < 10
+
+
 def broken(**methods):
     return type("Broken", (SmoothLogCosh,), methods)()
 

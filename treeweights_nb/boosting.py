@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GradientBoosting']
 
-# %% ../nbs/602_boosting.ipynb #0a12c2db
+# %% ../nbs/602_boosting.ipynb #9cf176fd
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
@@ -16,6 +16,7 @@ from sklearn.utils.metaestimators import available_if
 from .boost.fit import BoostedFit, TreeSum
 from .boost.settings import read_settings
 from .boost.training import boost, read_validation
+from .data.responses import check_same_rows, read_groups
 from .data.training import read_training
 from .decision_tree import DecisionTree
 from .fitted.base import Fit
@@ -23,7 +24,7 @@ from .models.base import Estimator, TreeModel
 from .runtime.jit import Array
 from .support.parameters import store_parameters
 
-# %% ../nbs/602_boosting.ipynb #b23ed708
+# %% ../nbs/602_boosting.ipynb #f768d5f9
 class GradientBoosting(TreeModel):
     """A sum of small trees, each fitted to what the earlier ones got wrong.
 
@@ -48,7 +49,9 @@ class GradientBoosting(TreeModel):
     min_samples_leaf : int or float
         The fewest rows in a leaf, or their share of all rows.
     l2_regularization : float
-        Added to each leaf's sum of weighted curvatures, which shrinks its value.
+        Added to each leaf's sum of weighted curvatures, which shrinks its value. Where a class, or the positive
+        responses of a loss with the log link, have under 2% of the weight, Newton steps get at least the
+        curvature of `10 * (1 - share / 0.02)` such rows.
     max_bins : int or None
         The most bins of a numeric column; up to 255 is quickest. None gives exact splits.
     subsample : float
@@ -63,7 +66,7 @@ class GradientBoosting(TreeModel):
     n_iter_no_change : int, optional
         Stop when this many stages have not lowered the validation loss, and keep the stages up to its lowest.
     validation_fraction : float or int
-        The rows held out for that, unless `fit` is given `X_val`.
+        The rows, or groups, held out for that, unless `fit` is given `X_val`.
     class_weight : dict or "balanced", optional
         Multiplies the sample weights of each class.
     categorical_features : "auto", None, or a list of names, positions or booleans
@@ -120,6 +123,7 @@ class GradientBoosting(TreeModel):
         y: Any,
         sample_weight: Any = None,
         *,
+        groups: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
@@ -132,6 +136,8 @@ class GradientBoosting(TreeModel):
         y : shape (n,)
         sample_weight : shape (n,), optional
             Multiplies each row's loss. Rows of weight 0 are dropped.
+        groups : shape (n,), optional
+            Labels of any type. The rows of a group are subsampled together, and set aside together.
         X_val, y_val, sample_weight_val : optional
             Rows whose loss is recorded in `validation_loss_`, and decides when to stop under `n_iter_no_change`.
         """
@@ -139,6 +145,9 @@ class GradientBoosting(TreeModel):
         training = read_training(
             X, y, sample_weight, task == "Classification", self.class_weight, self.categorical_features
         )
+        if groups is not None:
+            check_same_rows(X, groups=groups)
+            training = replace(training, groups=read_groups(groups, len(training.X)))
         validation = read_validation(training, self.class_weight, X_val, y_val, sample_weight_val)
         self._fit = boost(
             read_settings(self.get_params(), training), task, training, validation, n_threads, self.verbose

@@ -29,7 +29,7 @@ from treeweights_nb.support.derivatives import (
 )
 from .support.parameters import check_number, check_option
 
-# %% ../nbs/601_losses.ipynb #c97028d2
+# %% ../nbs/601_losses.ipynb #a3232256
 class Loss:
     """What boosting should minimise. Subclass it and write `value`, `gradient` and, if there is one, `hessian`.
 
@@ -43,6 +43,7 @@ class Loss:
         How a raw prediction becomes a prediction. "logit" is for two classes, with `y` 0 or 1.
     of_residuals : bool
         Promises that the loss depends only on `y - raw`. Responses are then centred, which keeps their digits.
+        A subclass must make the promise again.
     max_step : float
         The furthest that a leaf may move a raw prediction, before the learning rate.
     min_hessian : float
@@ -107,7 +108,9 @@ class Loss:
         return shift
 
     def __init_subclass__(cls) -> None:
-        if {"gradient", "hessian"} & vars(cls).keys():  # a parent's shortcuts do not hold for new derivatives
+        "A parent's shortcuts need not hold for its child."
+        cls.of_residuals = vars(cls).get("of_residuals", False)
+        if {"gradient", "hessian"} & vars(cls).keys():
             for name in {"curvature", "slopes", "best_shift"} - vars(cls).keys():
                 setattr(cls, name, getattr(Loss, name))
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Rows', 'read_validation', 'Validation', 'boost']
 
-# %% ../../nbs/614_boosting_training.ipynb #4ddc33d4
+# %% ../../nbs/614_boosting_training.ipynb #f38d6fc7
 import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,7 +16,8 @@ from sklearn.exceptions import DataConversionWarning
 from .descent import Descent
 from .exact_trees import new_grower
 from .fit import BoostedFit
-from .settings import Settings, hold_out, tree_rules
+from .folds import hold_out
+from .settings import Settings, tree_rules, with_bounded_steps
 from .stages import Booster, Stage, join_stages
 from treeweights_nb.data.responses import (
     check_same_rows,
@@ -39,19 +40,19 @@ from treeweights_nb.losses import (
 from ..runtime.jit import Array
 from ..runtime.team import Team
 from ..runtime.threads import count_threads, progress_bar
-from ..support.parameters import check_count
 from ..trees.traversal import find_leaves
 
-# %% ../../nbs/614_boosting_training.ipynb #8b67e2d1
+# %% ../../nbs/614_boosting_training.ipynb #107bd392
 class Rows(NamedTuple):
     "Encoded rows, with one response or class number each."
 
     X: Array
     y: Array
     weight: Array
+    groups: Array | None = None
 
     def where(self, mask: Array) -> "Rows":
-        return self if mask.all() else Rows(*(array[mask] for array in self))
+        return self if mask.all() else Rows._make(array if array is None else array[mask] for array in self)
 
 # %% ../../nbs/614_boosting_training.ipynb #9144ddd8
 def read_validation(training: Training, class_weight: Any, X: Any, y: Any, sample_weight: Any) -> Rows | None:
@@ -131,7 +132,7 @@ def _starting_point(loss: Loss, n_outputs: int, y: Array, weight: Array) -> Arra
         )
     return np.atleast_1d(loss.best_shift(targets, zeros, weight)).astype(float)
 
-# %% ../../nbs/614_boosting_training.ipynb #23fcd858
+# %% ../../nbs/614_boosting_training.ipynb #0ac14483
 def _new_booster(settings: Settings, rows: Rows, n_levels: Array, start: Array, n_threads: int) -> Booster:
     is_exact = settings.max_bins is None and not settings.direction.any()
     team, rules = (
@@ -142,10 +143,11 @@ def _new_booster(settings: Settings, rows: Rows, n_levels: Array, start: Array, 
         rows.y, rows.weight, start, rules, settings.direction, team, settings.loss, settings.newton
     )
     grower = new_grower(rows.X, n_levels, settings.max_bins, descent, settings.seed, n_threads)
-    sample_size = check_count("subsample", settings.subsample, len(rows.y))
-    return Booster(descent, grower, settings.step, settings.learning_rate, sample_size, settings.seed)
+    return Booster(
+        descent, grower, settings.step, settings.learning_rate, settings.subsample, settings.seed, rows.groups
+    )
 
-# %% ../../nbs/614_boosting_training.ipynb #16725fc1
+# %% ../../nbs/614_boosting_training.ipynb #6ade2728
 def boost(
     settings: Settings,
     task: str,
@@ -162,7 +164,10 @@ def boost(
     if training.classes is None and not training.flat_y:
         message = "A column-vector y was passed when a 1d array was expected. Pass y with shape (n_samples,)."
         warnings.warn(message, DataConversionWarning, stacklevel=3)
-    is_fitted, everything = training.weight > 0, Rows(training.X, training.y[:, 0], training.weight)
+    is_fitted, everything = (
+        training.weight > 0,
+        Rows(training.X, training.y[:, 0], training.weight, training.groups),
+    )
     if settings.n_iter_no_change and given is None:
         held_out = hold_out(training, settings.validation_fraction, settings.seed)
         is_fitted, given = is_fitted & ~held_out, everything.where(held_out)
@@ -174,6 +179,8 @@ def boost(
     )
     origin = baseline[0] if loss.of_residuals else 0.0
     rows, start = rows._replace(y=rows.y - origin), baseline - origin
+    targets = loss_targets(rows.y, len(start))
+    settings = with_bounded_steps(settings, targets, np.broadcast_to(start, targets.shape), rows.weight)
     booster = _new_booster(settings, rows, training.schema.n_levels, start, n_threads)
     validation = given and Validation(given._replace(y=given.y - origin), loss, start)
     n_stages = _run_stages(booster, settings, validation, verbose)
@@ -182,7 +189,7 @@ def boost(
     return BoostedFit(
         task, training, trees, loss, loss.link, settings.step, baseline,
         step_sizes=np.array([stage.step_size for stage in stages]), is_fitted=np.packbits(is_fitted),
-        in_sample=np.array(booster.samples[:n_stages]) if booster.samples else np.empty((0, 0), np.uint8),
+        in_sample=np.array(booster.samples.bits[:n_stages]) if booster.samples.bits else np.empty((0, 0), np.uint8),
         by_gradient=node_stats["by_gradient"].copy(), by_hessian=node_stats["by_hessian"].copy(),
         anchors=node_stats["anchor"].astype(np.int32),
         validation_loss=np.array(validation.losses if validation else []),
