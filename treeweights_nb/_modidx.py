@@ -1384,6 +1384,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                     'treeweights_nb/runtime/threads.py'),
                                                 'treeweights_nb.runtime.threads.count_threads': ( 'threads.html#count_threads',
                                                                                                   'treeweights_nb/runtime/threads.py'),
+                                                'treeweights_nb.runtime.threads.distribute': ( 'threads.html#distribute',
+                                                                                               'treeweights_nb/runtime/threads.py'),
                                                 'treeweights_nb.runtime.threads.in_parallel': ( 'threads.html#in_parallel',
                                                                                                 'treeweights_nb/runtime/threads.py'),
                                                 'treeweights_nb.runtime.threads.interruptibly': ( 'threads.html#interruptibly',
