@@ -2,6 +2,7 @@
 
 import pickle
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -69,11 +70,13 @@ def test_new_categories_stay_and_columns_of_nothing_but_gaps_are_filled(convert)
     new = pd.DataFrame(
         {"key": [10, 10], "text": ["maybe", " "], "single": [None, None], "grade": [np.nan] * 2}
     )
-    result = model.transform(convert(new))
+    with pytest.warns(UserWarning, match="'text' holds categories"):
+        result = model.transform(convert(new))
     rows = result.rows() if isinstance(result, pl.DataFrame) else np.asarray(result, object).tolist()
     assert [list(row) for row in rows] == [[10, text, np.float32(2.7), "high"] for text in ("maybe", "yes")]
 
 
+@pytest.mark.filterwarnings("ignore:.*was not fitted on")
 def test_a_guess_is_not_cut_to_fit_a_dtype():
     model = imputer().fit(FULL[["key", "single", "text"]])
     new = pd.DataFrame(
@@ -81,6 +84,29 @@ def test_a_guess_is_not_cut_to_fit_a_dtype():
     )
     assert model.transform(new).to_numpy().tolist() == [[0, 7, "odd"], [10, np.float32(2.7), "yes"]]
     assert model.transform(pl.from_pandas(new)).rows() == [(0, 7, "odd"), (10, np.float32(2.7), "yes")]
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, np.asarray])
+def test_infinities_stay_and_can_be_guessed(convert):
+    kind = np.arange(120) % 3
+    full = np.column_stack([kind, np.array([0.1, 0.2, np.inf])[kind]])
+    gappy = full.copy()
+    gappy[:6, 1] = np.nan
+    assert_array_equal(imputer().fit_transform(convert(gappy)), full)
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, pl.from_pandas, nw.from_native, np.asarray])
+def test_markers_are_gaps_and_other_spellings_stay(convert):
+    new = pd.DataFrame({"key": [0, 10, 10], "text": ["n/a", "?", "YES "]})
+    result = imputer().fit(FULL[["key", "text"]]).transform(convert(new))
+    assert np.asarray(result)[:, 1].tolist() == ["no", "yes", "YES "]
+
+
+def test_new_codes_stay_in_a_batch_that_was_read_as_numbers():
+    model = imputer().fit(pd.DataFrame({"key": GROUP, "rooms": np.array(["1", "5+"])[GROUP]}))
+    with pytest.warns(UserWarning, match="such as 3"):
+        result = model.transform(pd.DataFrame({"key": [0, 0, 1], "rooms": [1, 3, None]}))
+    assert result["rooms"].tolist() == [1, 3, "5+"]
 
 
 def test_columns_are_matched_by_name_and_returned_in_training_order():

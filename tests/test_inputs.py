@@ -5,6 +5,7 @@ import json
 import pickle
 import subprocess
 import sys
+from contextlib import nullcontext
 from decimal import Decimal
 
 import numpy as np
@@ -68,6 +69,10 @@ EXPECTED = np.array(
 )
 
 
+def warns_of_new_levels():
+    return pytest.warns(UserWarning, match="was not fitted on")
+
+
 def assert_kernel_ready(matrix):
     assert type(matrix) is np.ndarray and matrix.dtype == np.float64 and matrix.flags.carray
 
@@ -95,7 +100,7 @@ def test_a_row_alone_equals_the_row_in_a_batch(container):
         assert_array_equal(schema.encode(pd.DataFrame(DATA).iloc[row, ::-1]), EXPECTED[[row]])
 
 
-WORDS = st.lists(st.none() | st.text("abÉ_", max_size=3).map("w".__add__), min_size=1, max_size=12)
+WORDS = st.lists(st.none() | st.text("abÉ-", max_size=3).map("w".__add__), min_size=1, max_size=12)
 CONTAINERS = st.sampled_from(list(FRAMES))
 
 
@@ -105,15 +110,16 @@ def test_codes_are_ranks_among_training_levels(old, new, first, second, repeats)
     levels = sorted(set(old) - {None})
     schema, _ = read_table(FRAMES[first]({"text": old * repeats}))
     expected = [levels.index(word) if word in levels else NAN for word in new]
-    assert_array_equal(schema.encode(FRAMES[second]({"text": new * repeats}))[:, 0], expected * repeats)
+    with warns_of_new_levels() if levels and set(new) - {None, *levels} else nullcontext():
+        assert_array_equal(schema.encode(FRAMES[second]({"text": new * repeats}))[:, 0], expected * repeats)
 
 
 @pytest.mark.parametrize("repeats", [1, 600])
 def test_unused_categories_and_their_order_do_not_count(repeats):
     words, categories = ["c", "a"] * repeats, ["c", "b", "a"]
     for series in (
-        pd.Categorical(words, categories, ordered=True),
-        pl.Series(words, dtype=pl.Enum(categories)),
+        pd.Categorical(words, categories),
+        pl.Series([*words, "b"], dtype=pl.Categorical)[:-1],
         pa.DictionaryArray.from_arrays([0, 2] * repeats, categories),
         pa.chunked_array([pa.array([word]).dictionary_encode() for word in words]),
     ):
@@ -172,7 +178,7 @@ def test_columns_are_found_by_name(make):
     assert_array_equal(schema.encode(shuffled), matrix)
     with pytest.raises(ValueError, match=r"lacks 1 .* Forest .*\['b'\]"):
         schema.encode(make({"a": values, "c": ["x", "y"]}), "Forest")
-    for change in {"a": ["1", "2"]}, {"c": [1, 2]}, {"b": [dt.date(2020, 1, 1)] * 2}:
+    for change in {"a": ["1", "2 kg"]}, {"c": [1, 2]}, {"b": [dt.date(2020, 1, 1)] * 2}:
         with pytest.raises(ValueError, match=f"Column '{next(iter(change))}' holds .* but held"):
             schema.encode(make({"a": values, "b": [3, 4], "c": ["x", "y"]} | change))
 
@@ -211,7 +217,8 @@ def test_one_dimensional_input():
 def test_declared_categories_match_by_value(declared):
     schema, matrix = read_table(pd.DataFrame({"zip": [30, 4, 30], "x": [1, 2, 3]}), declared)
     assert matrix[:, 0].tolist() == [1, 0, 1] and schema.n_levels.tolist() == [2, 0]
-    assert_array_equal(schema.encode(np.array([[4.0, 1], [5.0, 1], [30.0, 1]]))[:, 0], [0, NAN, 1])
+    with warns_of_new_levels():
+        assert_array_equal(schema.encode(np.array([[4.0, 1], [5.0, 1], [30.0, 1]]))[:, 0], [0, NAN, 1])
 
 
 def test_none_ignores_a_categorical_dtype_of_numbers():
@@ -233,7 +240,8 @@ def test_large_integers_are_never_merged(container):
         read_table(make({"id": ids, "x": [0.5, 1.5]}))
     schema, matrix = read_table(make({"id": ids, "x": [0.5, 1.5]}), [0])
     assert matrix[:, 0].tolist() == [1, 0]
-    assert_array_equal(schema.encode(make({"id": [2**60 + 2, 2**60], "x": [0.5, 1.5]}))[:, 0], [NAN, 0])
+    with warns_of_new_levels():
+        assert_array_equal(schema.encode(make({"id": [2**60 + 2, 2**60], "x": [0.5, 1.5]}))[:, 0], [NAN, 0])
     assert read_table(make({"id": [2**60, 2**61]}))[1].tolist() == [[2**60], [2**61]]
 
 
@@ -265,17 +273,18 @@ def test_units_and_zones_share_one_scale(unit):
         (np.broadcast_to(0.0, (2**10, 2**29 + 1)), ValueError, "limit"),
         (range(2**50), ValueError, "limit"),
         (np.ones((2, 2), complex), ValueError, "Complex data not supported"),
-        (pd.DataFrame({"a": [1.0], "b": [-np.inf]}), ValueError, "'b' holds infinity"),
-        (pd.Series([np.inf, 1], dtype="category"), ValueError, "infinity"),
-        ([[10**400]], ValueError, "infinity"),
         ([[1, 2], [3]], ValueError, "same length"),
-        ([[1.5], ["n/a"]], ValueError, "mixes"),
+        ([[1.5], [dt.date(2020, 1, 1)]], ValueError, "mixes"),
+        ({"a": [1, 2], "b": [1]}, ValueError, "same number of values"),
+        ({}, ValueError, "at least one key"),
+        ([{"a": 1}, [1]], ValueError, "every row of X must be a dict"),
         (np.array([[{"a": 1}]]), TypeError, "argument must be a string.* number"),
         (pd.DataFrame({"a": [[1]] * 200}), TypeError, "'a' holds a list"),
         (pl.DataFrame({"a": [[1]]}), TypeError, "'a' holds a list"),
         (pa.table({"a": [{"b": 1}]}), TypeError, "'a' holds a dict"),
         (pd.DataFrame([[1, 2]], columns=[1, "1"]), ValueError, "duplicate"),
         (sparse.csr_matrix(np.eye(2)), TypeError, "sparse.*toarray"),
+        (sparse.dok_array(np.eye(2)), TypeError, "sparse.*toarray"),
         ("houses.csv", TypeError, "not str"),
         (None, TypeError, "not NoneType"),
     ],
@@ -286,14 +295,8 @@ def test_bad_tables_are_refused_with_the_cause(X, error, message):
         read_table(X)
 
 
-def test_infinity_is_refused_at_predict():
-    for rows in np.array([[0, np.inf]]), [[0, np.inf]]:
-        with pytest.raises(ValueError, match="Column 1 of X holds infinity"):
-            read_table(np.eye(2))[0].encode(rows)
-
-
 @pytest.mark.parametrize("read_csv", [pd.read_csv, pl.read_csv])
-@pytest.mark.parametrize("cell", ["?", '"1,5"', '"1,200.50"', "$3", "12%", "-", "#DIV/0!"])
+@pytest.mark.parametrize("cell", ['"1,5"', '"1,200.50"', "$3", "12%"])
 def test_measurements_left_as_text_are_refused(read_csv, cell):
     frame = read_csv(io.BytesIO(f"size,n\n2,1\n{cell},2\n".encode()))
     with pytest.raises(ValueError, match="'size' holds numbers as text"):
@@ -337,9 +340,9 @@ def test_text_that_is_mostly_numbers_warns(cells):
 
 
 def test_text_that_reads_the_same_is_one_category():
-    schema, matrix = read_table(["Élm St", " E\u0301lm\xa0St ", "", "élm St"])
-    assert_array_equal(matrix[:, 0], [0, 0, NAN, 1])
-    assert_array_equal(schema.encode(["Élm  St\t", " "])[:, 0], [0, NAN])
+    schema, matrix = read_table(["Élm St", " E\u0301lm\xa0St ", "", "Elm St"])
+    assert_array_equal(matrix[:, 0], [1, 1, NAN, 0])
+    assert_array_equal(schema.encode(["Élm  St\t", " "])[:, 0], [1, NAN])
 
 
 def test_describe():
@@ -377,6 +380,12 @@ def test_decode_keeps_the_index_and_row_labels_are_copies():
         {"levels": [[NAN], ["x"]]},
         {"frame_library": "os"},
         {"extra": 1},
+        {"ordered": [0]},
+        {"ordered": [2]},
+        {"ordered": [1], "levels": [None, ["x", "x"]]},
+        {"stand_ins": [[2, 0.0, 1.0]]},
+        {"stand_ins": [[0, 0.0, np.inf]]},
+        {"stand_ins": [[0, 1.0]]},
     ],
 )
 def test_damaged_schemas_are_refused(damage):
@@ -436,7 +445,7 @@ def test_labels_keep_their_type(make, low, high, repeats):
         (read_response, [0, 1e-141], "1e-140"),
         (read_labels, [0, 0.5], "Unknown label type: continuous.*Regression"),
         (read_labels, [0, np.inf], "infinity"),
-        (read_labels, [1, "a"], "cannot be sorted"),
+        (read_labels, [1, dt.date(2020, 1, 1)], "cannot be sorted"),
         (read_labels, [[0, 1], [1, 0]], "1d array"),
         (read_weights, [0, 0], "sample_weight is zero"),
         (read_weights, [1, -1], "negative.*row 1"),

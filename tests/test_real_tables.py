@@ -1,5 +1,6 @@
 """Tables as people have them, and the inputs that break other libraries, through every model and method."""
 
+import pickle
 from functools import cache
 
 import lightgbm
@@ -17,12 +18,12 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.metrics import log_loss, mean_squared_error
 from sklearn.model_selection import KFold
 
-from treeweights_nb import DecisionTree, GradientBoosting, RandomForest
+from treeweights_nb import DecisionTree, GradientBoosting, RandomForest, load
 
 X, y = zoo.table()
 queries = zoo.table(12, seed=1)[0]
 every_model = pytest.mark.parametrize("name", zoo.MODELS)
-pytestmark = pytest.mark.filterwarnings("ignore:No overlap")
+pytestmark = pytest.mark.filterwarnings("ignore:No overlap", "ignore:.*was not fitted on")
 
 
 @cache
@@ -88,9 +89,82 @@ def test_columns_match_by_name_and_categories_by_value(name):
 @every_model
 def test_an_unseen_category_is_missing_alone_and_in_a_batch(name):
     model, unseen = fitted(name), queries.assign(town="Atlantis")
+    with pytest.warns(UserWarning, match="'town' holds categories .* not fitted on, such as 'Atlantis'"):
+        model.predict(unseen)
     zoo.assert_same_answers(zoo.answers(model, unseen), zoo.answers(model, queries.assign(town=None)))
     alone = [model.predict(unseen.iloc[[i]])[0] for i in range(len(unseen))]
     assert_array_equal(alone, model.predict(unseen))
+
+
+@every_model
+def test_an_untidy_table_gives_the_clean_answers(name):
+    def untidy(frame):
+        town = frame["town"].fillna("n/a")
+        return frame.assign(
+            size=frame["size"].map(" {!r}".format),
+            town=town.mask(town.groupby(town).cumcount() == 2, town.str.upper() + " "),
+            rooms=frame["rooms"].astype(object).fillna("?"),
+            sold=frame["sold"].dt.strftime("%Y-%m-%d").fillna("NA"),
+        )
+
+    zoo.assert_same_answers(zoo.answers(zoo.fit(zoo.make(name), untidy(X), y), queries), expected(name))
+    zoo.assert_same_answers(
+        zoo.answers(fitted(name), untidy(queries).rename(columns=str.title)), expected(name)
+    )
+    assert_array_equal(fitted(name).predict(queries.to_dict("records")), expected(name)["predict"])
+    assert_array_equal(fitted(name).predict(queries.iloc[0].to_dict()), expected(name)["predict"][:1])
+
+
+@every_model
+def test_an_ordered_category_is_split_as_its_rank_is(name):
+    ordered, ranks = (
+        [frame.assign(grade=recode(frame["grade"])) for frame in (X, queries)]
+        for recode in (
+            lambda grade: grade.cat.as_ordered(),
+            lambda grade: grade.cat.codes.replace(-1, np.nan),
+        )
+    )
+    zoo.assert_same_answers(
+        *(zoo.answers(zoo.fit(zoo.make(name), old, y), new) for old, new in (ordered, ranks))
+    )
+
+
+def test_an_ordered_category_places_levels_that_no_row_held_and_is_saved(tmp_path):
+    rank = np.repeat([0, 1, 2], [100, 60, 40])
+    rows = pd.DataFrame({"g": pd.Categorical.from_codes(rank, ["low", "mid", "high", "top"], ordered=True)})
+    GradientBoosting(n_estimators=50).fit(rows, rank).save(tmp_path / "model")
+    assert_allclose(
+        load(tmp_path / "model").predict({"g": ["low", "mid", "high", "top"]}), [0, 1, 2, 2], atol=0.1
+    )
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@every_model
+def test_infinities_are_the_largest_and_smallest_values(name):
+    def with_ends(frame, end):
+        position = np.arange(len(frame))
+        return frame.assign(
+            ratio=np.select([position % 7 == 0, position % 7 == 3], [end, -end], position % 5)
+        )
+
+    infinite, large = (zoo.fit(zoo.make(name), with_ends(X, end), y) for end in (np.inf, 1e3))
+    assert_array_equal(infinite.apply(with_ends(X, np.inf)), large.apply(with_ends(X, 1e3)))
+    assert_array_equal(large.apply(with_ends(X, np.inf)), large.apply(with_ends(X, 1e3)))
+    answers = zoo.answers(infinite, with_ends(queries, np.inf))
+    assert not pd.isna(answers["predict"]).any()
+    assert not pd.isna(fitted(name).predict(queries.assign(size=np.inf))).any()
+    zoo.assert_same_answers(
+        zoo.answers(pickle.loads(pickle.dumps(infinite)), with_ends(queries, np.inf)), answers
+    )
+
+
+def test_a_few_infinities_do_not_spoil_the_local_fits_of_other_rows():
+    rows = np.random.default_rng(0).uniform(size=(1000, 2))
+    response, new = 3 * rows[:, 0] + rows[:, 1], rows[10:200].copy()
+    response[:5], rows[:5, 0] = 5, np.inf
+    planes = RandomForest(random_state=0).fit(rows, response).predict_local_linear(new)
+    slopes = RandomForest("Gradient", random_state=0).fit(rows, response).predict(new, order=1)
+    assert np.median(abs(planes - new @ [3, 1])) < 0.01 and np.median(abs(slopes - 3)) < 0.3
 
 
 @every_model

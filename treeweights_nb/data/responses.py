@@ -5,20 +5,23 @@
 # %% auto #0
 __all__ = ['read_response', 'read_labels', 'read_weights', 'class_weights', 'read_groups', 'check_same_rows']
 
-# %% ../../nbs/805_responses.ipynb #4687e4b1
+# %% ../../nbs/805_responses.ipynb #70d2564b
 import math
 import warnings
 from collections.abc import Mapping
 from decimal import Decimal
+from difflib import get_close_matches
+from itertools import count
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from .columns import KINDS, distinct_values, is_missing, read_column
+from .columns import KINDS, distinct_values, is_categorical, is_missing, read_column
 from .frames import Table, open_table, pandas_index
-from .text import tidy
+from .levels import choose_spellings, match_levels
+from .text import parse_numbers, quote_culprit
 
 # %% ../../nbs/805_responses.ipynb #87495472
 def _open_target(data: Any, n_rows: int, name: str) -> Table:
@@ -32,30 +35,32 @@ def _open_target(data: Any, n_rows: int, name: str) -> Table:
         )
     return table
 
-# %% ../../nbs/805_responses.ipynb #c4dcc062
-def _refuse_rows(is_bad: np.ndarray, name: str, cause: str) -> None:
+# %% ../../nbs/805_responses.ipynb #37a6bce1
+def _refuse_rows(is_bad: np.ndarray, name: str, cause: str, otherwise: str = "") -> None:
     """Raise if any row is marked, naming the first."""
     if is_bad.any():
         rows = np.flatnonzero(is_bad.reshape(len(is_bad), -1).any(axis=1))
         raise ValueError(
             f"{name} contains {cause} in {len(rows)} row(s), first in row {rows[0]} (counting from 0). "
-            "Drop or correct those rows."
+            f"Drop or correct those rows{otherwise}."
         )
 
-# %% ../../nbs/805_responses.ipynb #d300c678
+# %% ../../nbs/805_responses.ipynb #a12fd767
 def _read_numbers(table: Table, name: str, advice: str = "") -> np.ndarray:
     """A new (n, columns) array of the table's values, which must all be finite numbers."""
     numbers = np.empty(table.shape)
     for j in range(table.shape[1]):
-        column = read_column(table.column(j), name)
+        column = parse_numbers(read_column(table.column(j), name))
         if column.kind not in ("number", "empty"):
-            raise ValueError(f"{name} must hold numbers, but holds {KINDS[column.kind]}. Convert it{advice}.")
+            raise ValueError(
+                f"{name} must hold numbers, but holds {KINDS[column.kind]}.{quote_culprit(column)} Convert it{advice}."
+            )
         numbers[:, j] = column.floats()
     _refuse_rows(np.isnan(numbers), name, "a missing value (NaN)")
     _refuse_rows(np.isinf(numbers), name, "infinity")
     return numbers
 
-# %% ../../nbs/805_responses.ipynb #76480715
+# %% ../../nbs/805_responses.ipynb #637e557c
 def read_response(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
     """A numeric response as a new C-ordered float64 array, (n,) or (n, outputs) as it was given."""
     table = _open_target(y, n_rows, name)
@@ -66,12 +71,33 @@ def read_response(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
         raise ValueError(f"{name} has values beyond 1e140, whose squares would overflow. Rescale it.")
     if ((high > low) & (high - low < 1e-140)).any():
         raise ValueError(f"{name} varies by less than 1e-140, so its squares would vanish. Rescale it.")
+    last, others = response[-1, 0], response[:-1, 0]
+    if n_rows > 5 and math.isclose(last, others.sum(), rel_tol=1e-6) and abs(last) > 2 * abs(others).max():
+        message = (
+            f"The last value of {name}, {last:g}, is the sum of the others. Drop that row if it holds totals."
+        )
+        warnings.warn(message, stacklevel=2)
     return response[:, 0] if table.is_flat else response
 
-# %% ../../nbs/805_responses.ipynb #cde7ce74
+# %% ../../nbs/805_responses.ipynb #d2975dc7
+def _distinct_labels(series: Any, name: str, cause: str) -> tuple[list, np.ndarray]:
+    """The distinct labels of a column, none of them missing, and each row's position among them."""
+    values, codes = distinct_values(series, name)
+    _refuse_rows(np.array([*map(is_missing, values), True])[codes], name, cause)
+    if any(isinstance(value, str) for value in values):
+        texts = [value if isinstance(value, str) else str(value) for value in values]
+        names = choose_spellings(texts, codes, name, is_categorical(series))
+        is_marker = np.array([text is None for text in names])[codes]
+        marker = texts[codes[is_marker.argmax()]]
+        otherwise = f", or give {name} a categorical dtype if that is a label" if marker.strip() else ""
+        _refuse_rows(is_marker, name, f"{cause}, written {marker!r},", otherwise)
+        position: dict = dict(zip(texts, count()))
+        return texts, np.array([position.get(text, -1) for text in names])[codes]
+    return values, codes
+
+# %% ../../nbs/805_responses.ipynb #8472e848
 def _check_labels(values: list, codes: np.ndarray) -> None:
-    """Refuse missing, infinite and fractional labels."""
-    _refuse_rows(np.array([*map(is_missing, values), True])[codes], "y", "a missing value (NaN)")
+    """Refuse infinite and fractional labels."""
     floats = [float(value) if isinstance(value, (float, np.floating, Decimal)) else 0.0 for value in values]
     per_row = np.array(floats)[codes]
     _refuse_rows(np.isinf(per_row), "y", "infinity")
@@ -93,9 +119,12 @@ def _class_array(labels: list, series: Any) -> np.ndarray:
             return numbers
     return np.fromiter(labels, dtype=object, count=len(labels))
 
-# %% ../../nbs/805_responses.ipynb #947b59e0
-def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes that occur in `y`, and each row's position among them as int64."""
+# %% ../../nbs/805_responses.ipynb #9e69461f
+def read_labels(y: Any, n_rows: int, known: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes that occur in `y`, and each row's position among them as int64.
+
+    With a fitted model's `known` classes, a label that can only mean one of them is spelt as that class.
+    """
     table = _open_target(y, n_rows, "y")
     if table.shape[1] > 1:
         raise ValueError(
@@ -105,8 +134,16 @@ def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         message = "A column-vector y was passed when a 1d array was expected. Pass y with shape (n_samples,)."
         warnings.warn(message, DataConversionWarning, stacklevel=2)
     series = table.column(0)
-    values, codes = distinct_values(series, "y")
+    values, codes = _distinct_labels(series, "y", "a missing value (NaN)")
     _check_labels(values, codes)
+    if known is not None:
+        classes = known.tolist()
+        matches = match_levels(values, dict(zip(classes, count())))
+        if any(k is not None and classes[k] != value for k, value in zip(matches, values)):
+            respelt = np.fromiter(
+                (value if k is None else classes[k] for k, value in zip(matches, values)), object
+            )
+            return read_labels(respelt[codes], n_rows)
     try:
         order = sorted(np.flatnonzero(np.bincount(codes)).tolist(), key=values.__getitem__)
     except TypeError as error:
@@ -136,21 +173,28 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
         raise ValueError("Every sample_weight is zero, which leaves no rows to learn from.")
     return weights
 
-# %% ../../nbs/805_responses.ipynb #21534190
+# %% ../../nbs/805_responses.ipynb #34dc4c7d
 def _class_factors(class_weight: Any, classes: np.ndarray) -> np.ndarray:
     """Each class's factor from a dictionary, 1 for those it leaves out."""
     if not isinstance(class_weight, Mapping):
         raise ValueError(f"class_weight must be None, 'balanced' or a dict, but is {class_weight!r}.")
     position = {label: k for labels in (classes.tolist(), classes) for k, label in enumerate(labels)}
+    matches = match_levels(list(class_weight), dict(zip(classes.tolist(), count())))
+    matches = [position.get(label, k) for label, k in zip(class_weight, matches)]
+    unweighted = [
+        label for k, label in enumerate(classes.tolist()) if isinstance(label, str) and k not in matches
+    ]
     factors = np.ones(len(classes))
-    for label, factor in class_weight.items():
-        if label not in position:
-            raise ValueError(
-                f"class_weight has the label {label!r}, but the classes are {classes[:20].tolist()}."
-            )
+    for (label, factor), k in zip(class_weight.items(), matches):
         if not (isinstance(factor, Real) and 0 <= float(factor) < math.inf):
             raise ValueError(f"class_weight[{label!r}] must be finite and not negative, but is {factor!r}.")
-        factors[position[label]] = factor
+        if k is not None:
+            factors[k] = factor
+        elif set(matches) == {None} or get_close_matches(str(label), unweighted):
+            raise ValueError(
+                f"class_weight has the label {label!r}, but the classes are {classes[:20].tolist()}. "
+                "If it is a class that these rows lack, give every class a weight."
+            )
     return factors
 
 # %% ../../nbs/805_responses.ipynb #af89cb91
@@ -171,16 +215,13 @@ def class_weights(
         )
     return weights
 
-# %% ../../nbs/805_responses.ipynb #ca6e6046
+# %% ../../nbs/805_responses.ipynb #a14b837f
 def read_groups(groups: Any, n_rows: int) -> np.ndarray:
     """Each row's group as an int64 from 0 to G - 1, numbered by first appearance."""
     table = _open_target(groups, n_rows, "groups")
     combined = np.zeros(n_rows, np.int64)
     for j in range(table.shape[1]):
-        values, codes = distinct_values(table.column(j), "groups")
-        labels = [tidy(value) if isinstance(value, str) else value for value in values]
-        _refuse_rows(np.array([*map(is_missing, labels), True])[codes], "groups", "a missing label")
-        codes = distinct_values(np.fromiter(labels, object), "groups")[1][codes]
+        labels, codes = _distinct_labels(table.column(j), "groups", "a missing label")
         _, first, combined = np.unique(combined * len(labels) + codes, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[combined]
 

@@ -37,11 +37,11 @@ def index_of(training: Any, X: Any = None) -> Any:
         return range(len(training.X))
     return training.index
 
-# %% ../../nbs/712_results.ipynb #1aed90d8
+# %% ../../nbs/712_results.ipynb #d4c8a6ec
 def query_index(training: Any, X: Any, n_rows: int) -> Any:
     "`index_of`, for an `X` that was read as `n_rows` rows."
     index = index_of(training, X)
-    if X is not None and index is not None and X.ndim == 1 and n_rows == 1:
+    if X is not None and index is not None and len(X.shape) == 1 and n_rows == 1:
         if len(index) > 1 or index[0] in training.schema.labels:
             return np.fromiter([0 if X.name is None else X.name], object)
     return index

@@ -5,20 +5,23 @@
 # %% auto #0
 __all__ = ['align_columns', 'build_frame', 'find_column', 'Schema', 'read_table', 'row_labels']
 
-# %% ../../nbs/801_schema.ipynb #265c1851
+# %% ../../nbs/801_schema.ipynb #96aa854d
 import datetime as dt
 import math
+import sys
+import warnings
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, repeat
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import narwhals as nw
 import numpy as np
 
-from .columns import KINDS, from_seconds, is_missing, read_column
+from .columns import KINDS, Column, from_seconds, is_missing, read_column, read_order
 from treeweights_nb.data.frames import (
     EVERY,
     EXACT_INTEGERS,
@@ -29,10 +32,43 @@ from treeweights_nb.data.frames import (
     open_table,
     pandas_index,
 )
-from .text import check_text, parse_dates, parse_numbers, tidy_text
+from .levels import choose_spellings, match_levels
+from treeweights_nb.data.text import (
+    are_codes,
+    check_text,
+    is_gap,
+    parse_dates,
+    parse_numbers,
+    quote_culprit,
+    spelt_number,
+    tidy,
+)
 
-# %% ../../nbs/801_schema.ipynb #05aa5cbc
-def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) -> np.ndarray:
+# %% ../../nbs/801_schema.ipynb #d4d19823
+_FAR = 2.0**333
+
+
+def _choose_stand_ins(values: np.ndarray) -> tuple[float, float]:
+    """The finite numbers that stand for a column's -inf and inf."""
+    finite = values[np.isfinite(values)]
+    low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
+    span = (high - low) or abs(high) or 1.0
+    # One step off a round number, so that no later value is mistaken for a stand-in.
+    below, above = math.nextafter(low - span, -math.inf), math.nextafter(high + span, math.inf)
+    return max(below, -sys.float_info.max), min(above, sys.float_info.max)
+
+# %% ../../nbs/801_schema.ipynb #fe4fd19c
+def _without_infinity(matrix: np.ndarray, schema: "Schema") -> np.ndarray:
+    """`matrix`, or a copy with the stand-ins in place of its infinities."""
+    is_infinite = np.isinf(matrix)
+    if not np.count_nonzero(is_infinite):
+        return matrix
+    return np.where(is_infinite, np.where(matrix < 0, *schema._limits), matrix)
+
+# %% ../../nbs/801_schema.ipynb #d6552290
+def _assemble(
+    table: Table, sources: list[int], columns: dict[int, np.ndarray], schema: "Schema | None" = None
+) -> np.ndarray:
     """A new matrix whose column j is `columns[j]` if given, and else the table's column `sources[j]`."""
     n_rows, n_columns = table.shape[0], len(sources)
     pieces: list[tuple[Any, np.ndarray]] = list(columns.items())
@@ -45,6 +81,8 @@ def _assemble(table: Table, sources: list[int], columns: dict[int, np.ndarray]) 
     for start in range(0, n_rows, band):
         for target, values in pieces:
             matrix[start : start + band, target] = values[start : start + band]
+        if schema:  # while the band is still in the cache
+            matrix[start : start + band] = _without_infinity(matrix[start : start + band], schema)
     return matrix
 
 # %% ../../nbs/801_schema.ipynb #d4304cfb
@@ -55,17 +93,6 @@ def _labels(names: tuple[str, ...] | None, n_columns: int) -> tuple[str, ...]:
 def _where(names: tuple[str, ...] | None, position: int) -> str:
     """How an error refers to a column."""
     return f"Column {position} of X" if names is None else f"Column {names[position]!r}"
-
-# %% ../../nbs/801_schema.ipynb #7bfe39f9
-def _refuse_infinity(matrix: np.ndarray, names: tuple[str, ...] | None) -> None:
-    """Raise if any value is infinite: no threshold lies halfway to it."""
-    is_infinite = np.isinf(matrix)
-    if np.count_nonzero(is_infinite):
-        row, position = divmod(int(is_infinite.argmax()), matrix.shape[1])
-        raise ValueError(
-            f"{_where(names, position)} holds infinity, first in row {row}. "
-            "Replace it with NaN (missing) or a finite number."
-        )
 
 # %% ../../nbs/801_schema.ipynb #4d565d0f
 def _open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_name: str) -> Table:
@@ -86,44 +113,73 @@ def _open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_nam
         )
     return open_table(as_array(X, "X")[None, :])._replace(names=labels, library=table.library)
 
-# %% ../../nbs/801_schema.ipynb #4c049daa
-def align_columns(table: Table, names: tuple[str, ...] | None, n_features: int, model_name: str) -> list[int]:
+# %% ../../nbs/801_schema.ipynb #b555a9de
+def align_columns(table: Table, schema: "Schema", model_name: str) -> list[int]:
     """The position in `table` of each training column."""
-    if table.names != names and (table.names is not None or table.library == "pandas"):
-        # pandas' default labels can be shuffled too, on either side.
-        position = {name: j for j, name in enumerate(table.names or map(str, range(table.shape[1])))}
-        wanted = names or [str(j) for j in range(n_features)]
-        missing = [name for name in wanted if name not in position]
+    given, wanted = table.names, schema.names
+    if given != wanted:  # pandas' default labels 0, 1, 2, ... count as no names, but can be shuffled too
+        given = given or tuple(map(str, range(table.shape[1] if table.library == "pandas" else 0)))
+        wanted = wanted or tuple(
+            map(str, range(schema.n_features if schema.frame_library == "pandas" else 0))
+        )
+    if given and wanted and given != wanted:
+        sources = match_levels(list(wanted), dict(zip(given, count())))
+        taken = Counter(sources)
+        missing = [
+            name for name, j in zip(wanted, sources) if j is None or (taken[j] > 1 and given[j] != name)
+        ]
         if not missing:
-            return [position[name] for name in wanted]
-        if names is not None and table.names is not None:
-            unknown = sorted(set(position) - set(names))
+            return cast(list[int], sources)
+        if schema.names and table.names:
+            unknown = sorted(set(given) - set(wanted))
             raise ValueError(
                 f"X lacks {len(missing)} of the columns that {model_name} was fitted on: {missing[:10]}."
                 + (f" It has others instead: {unknown[:10]}." if unknown else "")
             )
-    if table.shape[1] != n_features:
+    if table.shape[1] != schema.n_features:
         raise ValueError(
-            f"X has {table.shape[1]} features, but {model_name} is expecting {n_features} features as input."
+            f"X has {table.shape[1]} features, but {model_name} is expecting {schema.n_features} features as input."
         )
-    return list(range(n_features))
+    return list(range(schema.n_features))
 
-# %% ../../nbs/801_schema.ipynb #0870bbba
-def _encode_column(schema: "Schema", table: Table, source: int, j: int, model_name: str) -> np.ndarray:
-    """Encode the table's column `source` as training column `j`."""
-    series, where, kind = table.column(source), _where(schema.names, j), schema.kinds[j]
-    code_of = schema._code_of.get(j)
+# %% ../../nbs/801_schema.ipynb #67a8b51b
+def _encode_levels(column: Column, code_of: dict, where: str, model_name: str) -> np.ndarray:
+    """Each row's code, NaN for a value that is missing or new."""
+    codes = match_levels(column.values, code_of)
+    new = [k for k, code in enumerate(codes) if code is None and not is_gap(column.values[k])]
+    if new and len(rows := np.flatnonzero(np.isin(column.codes, new))):
+        value = column.values[column.codes[rows[0]]]
+        example = value if column.kind in ("text", "number") else _describe_value(value, column.kind, None)
+        warnings.warn(
+            f"{where} holds categories that {model_name} was not fitted on, such as {example!r}, in "
+            f"{len(rows)} of {len(column.codes)} row(s). They count as missing.",
+            stacklevel=6,
+        )
+    return column.spread(codes)
+
+# %% ../../nbs/801_schema.ipynb #400469a0
+def _encode_column(schema: "Schema", series: Any, j: int, model_name: str) -> np.ndarray:
+    """Encode `series` as training column `j`."""
+    where, kind, code_of = _where(schema.names, j), schema.kinds[j], schema._code_of.get(j)
     column = read_column(series, where, by_value=code_of is not None)
-    if table.is_all_text and kind != "text":
+    if kind != "text":
+        column = parse_dates(column) if kind in ("datetime", "instant") else column
         column = parse_numbers(column)
-    column = tidy_text(parse_dates(column) if kind in ("datetime", "instant") else column)
+    if code_of and (
+        column.kind == kind
+        # Of codes such as 1, 2 and 5+, either side may have held only the numbers.
+        or (kind, column.kind) == ("number", "text")
+        or (kind, column.kind) == ("text", "number")
+        and any(spelt_number(level) is not None for level in code_of)
+    ):
+        return _encode_levels(column, code_of, where, model_name)
     if column.kind == kind or (kind, column.kind) == ("empty", "number"):
-        return column.spread(list(map(code_of.get, column.values))) if code_of else column.floats()
+        return column.floats()
     if "empty" in (kind, column.kind):
-        return np.full(table.shape[0], np.nan)
+        return np.full(len(series), np.nan)
     raise ValueError(
-        f"{where} holds {KINDS[column.kind]}, but held {KINDS[kind]} when {model_name} was fitted. "
-        "Convert it, or read it with the same dtype as the training data."
+        f"{where} holds {KINDS[column.kind]}, but held {KINDS[kind]} when {model_name} was fitted."
+        f"{quote_culprit(column)} Convert it, or read it with the same dtype as the training data."
     )
 
 # %% ../../nbs/801_schema.ipynb #d732c46a
@@ -161,11 +217,13 @@ def build_frame(columns: dict[str, np.ndarray], library: Any) -> Any:
     data = {name: values.tolist() if values.dtype == object else values for name, values in columns.items()}
     return nw.from_dict(data, backend=library).to_native()
 
-# %% ../../nbs/801_schema.ipynb #67c5bbb3
+# %% ../../nbs/801_schema.ipynb #16b1e576
 def _decode_table(schema: "Schema", matrix: np.ndarray, like: Any) -> Any:
     library = schema.frame_library if like is None else open_table(like).library
+    low, high = schema._limits
+    matrix = np.where(matrix == low, -np.inf, np.where(matrix == high, np.inf, matrix.astype(np.float64)))
     if library is None and not schema._converted:
-        return np.array(matrix, dtype=np.float64)
+        return matrix
     columns = list(map(_decode_column, matrix.T, schema.kinds, schema.levels))
     if library is None:
         return np.stack([column.astype(object) for column in columns], axis=1)
@@ -176,12 +234,12 @@ def _decode_table(schema: "Schema", matrix: np.ndarray, like: Any) -> Any:
         frame.index = index
     return frame
 
-# %% ../../nbs/801_schema.ipynb #0dbb2363
+# %% ../../nbs/801_schema.ipynb #e3469fe9
 def _describe_value(value: float, kind: str, levels: tuple | None) -> str:
     if math.isnan(value):
         return "missing"
     if levels is not None:
-        value = levels[int(value)]
+        value = levels[int(np.clip(value, 0, len(levels) - 1))]  # a threshold names the level below it
     if kind in ("text", "number", "empty") or math.isinf(value):
         return str(value) if levels else f"{value:.{12 if 1e5 <= abs(value) < 1e12 else 6}g}"
     moment = from_seconds(np.array([value], dtype=np.float64), kind).item()
@@ -189,45 +247,74 @@ def _describe_value(value: float, kind: str, levels: tuple | None) -> str:
         return f"-{-moment}"
     return f"{moment} UTC" if kind == "instant" else str(moment).removesuffix(" 00:00:00")
 
-# %% ../../nbs/801_schema.ipynb #5d3522cd
-def find_column(column: Any, labels: tuple[str, ...], argument: str) -> int:
+# %% ../../nbs/801_schema.ipynb #78472e9c
+def find_column(column: Any, labels: tuple[str, ...], library: str | None, argument: str) -> int:
     """The position among `labels` of a column that the user's `argument` gives by name or by position."""
-    if isinstance(column, str) and column in labels:
-        return labels.index(column)
+    readings = []
+    if (isinstance(column, str) or library == "pandas") and str(column) in labels:
+        readings.append(labels.index(str(column)))
     if (
         isinstance(column, Integral)
         and not isinstance(column, bool)
         and -len(labels) <= int(column) < len(labels)
     ):
-        return int(column) % len(labels)
-    raise ValueError(
-        f"{argument} holds {column!r}, which is not a column of X. The columns are {list(labels[:20])}."
-    )
+        readings.append(int(column) % len(labels))
+    if not readings:
+        raise ValueError(
+            f"{argument} holds {column!r}, which is not a column of X. The columns are {list(labels[:20])}."
+        )
+    if readings[0] != readings[-1]:
+        raise ValueError(
+            f"{argument} holds {column!r}, which is the name of one column and the position of another. "
+            f"Write {labels[readings[0]]!r} for the first, or {labels[readings[-1]]!r} for the second."
+        )
+    return readings[0]
 
-# %% ../../nbs/801_schema.ipynb #cf610e98
-def _are_levels(levels: Any, kind: str) -> bool:
+# %% ../../nbs/801_schema.ipynb #44a3cfa8
+def _are_levels(levels: Any, kind: str, is_ordered: bool) -> bool:
     """Whether `levels`, read from JSON, could belong to a column of this kind."""
     if levels is None:
-        return kind != "text"
+        return kind != "text" and not is_ordered
     types = (str,) if kind == "text" else (int, float)
     return (
         isinstance(levels, list)
         and len(levels) > 0
         and kind != "empty"
         and all(type(level) in types and (kind == "text" or abs(level) < math.inf) for level in levels)
-        and all(low < high for low, high in zip(levels, levels[1:]))
+        and len(set(levels)) == len(levels)
+        and (is_ordered or levels == sorted(levels))
     )
 
-# %% ../../nbs/801_schema.ipynb #655f8298
+# %% ../../nbs/801_schema.ipynb #c85ed6c4
 def _schema_fault(data: Any) -> str | None:
     """What is wrong with a schema read from JSON, if anything."""
-    if not isinstance(data, dict) or set(data) != {"names", "kinds", "levels", "frame_library"}:
+    if not isinstance(data, dict) or set(data) - {"ordered", "stand_ins"} != {
+        "names",
+        "kinds",
+        "levels",
+        "frame_library",
+    }:
         return "it must hold names, kinds, levels and frame_library"
     names, kinds, levels = data["names"], data["kinds"], data["levels"]
     if not (isinstance(kinds, list) and kinds and all(kind in tuple(KINDS) for kind in kinds)):
         return f"kinds must list one of {list(KINDS)} per column"
-    if not (isinstance(levels, list) and len(levels) == len(kinds) and all(map(_are_levels, levels, kinds))):
+    ordered, stand_ins, columns = data.get("ordered", []), data.get("stand_ins", []), range(len(kinds))
+    if not (isinstance(ordered, list) and all(type(j) is int and j in columns for j in ordered)):
+        return "ordered must list positions of columns"
+    if not (
+        isinstance(levels, list)
+        and len(levels) == len(kinds)
+        and all(_are_levels(levels[j], kinds[j], j in ordered) for j in columns)
+    ):
         return "levels must list each categorical column's values in increasing order"
+    if not isinstance(stand_ins, list) or not all(
+        isinstance(entry, list)
+        and list(map(type, entry)) == [int, float, float]
+        and entry[0] in columns
+        and -math.inf < entry[1] < entry[2] < math.inf
+        for entry in stand_ins
+    ):
+        return "stand_ins must list a position and two finite numbers for each column with infinities"
     are_strings = isinstance(names, list) and all(isinstance(name, str) for name in names)
     if names is not None and not (are_strings and len(names) == len(set(names)) == len(kinds)):
         return "names must list one distinct string per column"
@@ -235,7 +322,7 @@ def _schema_fault(data: Any) -> str | None:
         return "frame_library must be pandas, polars, pyarrow or null"
     return None
 
-# %% ../../nbs/801_schema.ipynb #2e6b4a58
+# %% ../../nbs/801_schema.ipynb #6325d8aa
 @dataclass(frozen=True)
 class Schema:
     """What a model remembers of its training columns. `read_table` makes one."""
@@ -245,6 +332,10 @@ class Schema:
     kinds: tuple[str, ...]  # per column, a key of `KINDS`
     levels: tuple[tuple | None, ...]  # per categorical column, its sorted values (dates as seconds)
     frame_library: str | None  # "pandas", "polars" or "pyarrow"
+    ordered: tuple[
+        int, ...
+    ] = ()  # the columns whose levels are listed in their own order, and cut like numbers
+    stand_ins: tuple[tuple[int, float, float], ...] = ()  # per column that held infinity: position, low, high
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -253,12 +344,14 @@ class Schema:
 
     @property
     def n_levels(self) -> np.ndarray:
-        """The number of categories in each column as int32, 0 where it is not categorical."""
-        return np.array([len(levels or ()) for levels in self.levels], dtype=np.int32)
+        """The number of categories in each column as int32; 0 where it is not categorical, or is ordered."""
+        counts = np.array([len(levels or ()) for levels in self.levels], dtype=np.int32)
+        counts[list(self.ordered)] = 0
+        return counts
 
     def position(self, column: Any, argument: str) -> int:
         """The position of a column that the user's `argument` gives by name or by position."""
-        return find_column(column, self.labels, argument)
+        return find_column(column, self.labels, self.frame_library, argument)
 
     @cached_property
     def _code_of(self) -> dict[int, dict]:
@@ -272,27 +365,31 @@ class Schema:
             j for j, kind in enumerate(self.kinds) if self.levels[j] or kind not in ("number", "empty")
         )
 
+    @cached_property
+    def _limits(self) -> np.ndarray:
+        """Two rows: what stands for -inf and for inf in each column."""
+        limits = np.tile([[-_FAR], [_FAR]], self.n_features)
+        for j, low, high in self.stand_ins:
+            limits[:, j] = low, high
+        return limits
+
     def encode(self, X: Any, model_name: str = "the model") -> np.ndarray:
         """Encode new rows as the training rows were: a C-ordered, writable (m, n_features) float64 array.
 
-        Columns are matched by name and categories by value; unseen categories become NaN.
+        Columns are matched by name and categories by value; unseen categories become NaN, with a warning.
         The result may share memory with `X`. Errors speak of `model_name`.
         """
         if type(X) is np.ndarray and X.dtype == np.float64 and not self._converted:
             rows = X[None, :] if X.ndim == 1 else X
             if rows.shape[1:] == (self.n_features,) and 0 < len(rows) <= MAX_ROWS:
-                matrix = rows if rows.flags.carray else np.array(rows, order="C")
-                _refuse_infinity(matrix, self.names)
-                return matrix
+                return _without_infinity(rows if rows.flags.carray else np.array(rows, order="C"), self)
         table = _open_rows(X, self.names, self.n_features, model_name)
-        sources = align_columns(table, self.names, self.n_features, model_name)
+        sources = align_columns(table, self, model_name)
         columns = _look_up_text(self, table, sources)
         for j, source in enumerate(sources):
             if j not in columns and (j in self._converted or not table.is_numeric[source]):
-                columns[j] = _encode_column(self, table, source, j, model_name)
-        matrix = _assemble(table, sources, columns)
-        _refuse_infinity(matrix, self.names)
-        return matrix
+                columns[j] = _encode_column(self, table.column(source), j, model_name)
+        return _assemble(table, sources, columns, self)
 
     def describe(self, column: int, value: float) -> str:
         """An encoded threshold or category code of a column, as the user would read it."""
@@ -317,6 +414,8 @@ class Schema:
             "kinds": list(self.kinds),
             "levels": [None if levels is None else list(levels) for levels in self.levels],
             "frame_library": self.frame_library,
+            "ordered": list(self.ordered),
+            "stand_ins": list(map(list, self.stand_ins)),
         }
 
     @classmethod
@@ -326,9 +425,12 @@ class Schema:
             raise ValueError(f"The saved schema is damaged: {fault}.")
         names = None if data["names"] is None else tuple(data["names"])
         levels = tuple(None if levels is None else tuple(levels) for levels in data["levels"])
-        return cls(len(levels), names, tuple(data["kinds"]), levels, data["frame_library"])
+        ordered, stand_ins = tuple(data.get("ordered", ())), tuple(map(tuple, data.get("stand_ins", ())))
+        return cls(
+            len(levels), names, tuple(data["kinds"]), levels, data["frame_library"], ordered, stand_ins
+        )
 
-# %% ../../nbs/801_schema.ipynb #f1e23672
+# %% ../../nbs/801_schema.ipynb #a8ff6a76
 def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
     """The columns that `categorical_features` names, counts or masks."""
     if isinstance(categorical_features, str | None) and categorical_features in ("auto", None):
@@ -344,60 +446,82 @@ def _declared_positions(categorical_features: Any, table: Table) -> set[int]:
             raise ValueError(f"categorical_features has {len(entries)} booleans for {n_columns} columns.")
         return {j for j, entry in enumerate(entries) if entry}
     labels = _labels(table.names, n_columns)
-    return {find_column(entry, labels, "categorical_features") for entry in entries}
+    return {find_column(entry, labels, table.library, "categorical_features") for entry in entries}
 
-# %% ../../nbs/801_schema.ipynb #b57fdc61
+# %% ../../nbs/801_schema.ipynb #f2ad5cc2
+def _unmask(column: Column, where: str, is_all_text: bool) -> Column:
+    """A text column as the numbers or dates that it spells; otherwise checked, and unchanged."""
+    numbers = parse_numbers(column)
+    if numbers.kind == "number" and (is_all_text or not are_codes(column.values)):
+        return numbers
+    if (column := parse_dates(column)).kind == "text":
+        check_text(column, where)
+    return column
+
+# %% ../../nbs/801_schema.ipynb #4590c3ab
+def _learn_levels(
+    column: Column, order: Column | None, where: str, is_declared: bool
+) -> tuple[Column, tuple]:
+    """The column with each value spelt as its level is, and the levels."""
+    kind, source = (order or column).kind, order or column
+    if kind == "number" and {math.inf, -math.inf} & set(source.values):
+        kind = "text"  # a saved level must be finite
+
+    def spelt(values: list) -> list:
+        return [None if value is None else tidy(str(value)) for value in values] if kind == "text" else values
+
+    values = spelt(column.values)
+    if order:
+        listed = [*spelt(order.values), None]
+        levels = [level for level in dict.fromkeys(listed[code] for code in order.codes) if level is not None]
+    elif kind == "text":
+        values = choose_spellings(values, column.codes, where, is_declared)
+        levels = sorted(set(values) - {None})
+    else:
+        counts = np.bincount(column.codes + 1)[1:]
+        levels = sorted({value for value, count in zip(values, counts.tolist()) if count} - {None})
+    return Column(kind, values, column.codes), tuple(levels)
+
+# %% ../../nbs/801_schema.ipynb #606cb094
 def _learn_column(
-    table: Table, j: int, is_declared: bool, trust_dtype: bool
-) -> tuple[str, tuple | None, np.ndarray]:
-    """A training column's kind, its levels if it is categorical, and its encoded values."""
-    where = _where(table.names, j)
-    column = read_column(table.column(j), where, by_value=is_declared)
-    if table.is_all_text and not is_declared:
-        column = parse_numbers(column)
-    if not (is_declared or column.is_categorical):
-        column = parse_dates(column)
-    if not (column.kind == "text" or is_declared or (trust_dtype and column.is_categorical)):
-        return column.kind, None, column.floats()
-    if column.kind == "text" and not (is_declared or column.is_categorical):
-        check_text(column.values, where)
-    column = tidy_text(column)
-    occurs = np.zeros(len(column.values) + 1, dtype=bool)
-    occurs[column.codes] = True
-    levels = tuple(sorted({value for value, used in zip(column.values, occurs.tolist()) if used} - {None}))
-    if not levels:
-        return "empty", None, np.full(table.shape[0], np.nan)
-    if column.kind != "text" and (math.isinf(levels[0]) or math.isinf(levels[-1])):
-        return column.kind, None, column.floats()  # refused with every other infinity
-    return column.kind, levels, column.spread(list(map(dict(zip(levels, count())).get, column.values)))
+    table: Table, j: int, is_listed: bool, trust_dtype: bool
+) -> tuple[str, tuple | None, bool, np.ndarray]:
+    """A training column's kind, its levels if it is categorical, whether they are ordered, and its encoded values."""
+    series, where = table.column(j), _where(table.names, j)
+    column = read_column(series, where, by_value=is_listed)
+    is_declared = is_listed or column.is_categorical
+    if column.kind == "text" and not is_declared:
+        column = _unmask(column, where, table.is_all_text)
+    if not (column.kind == "text" or is_listed or (trust_dtype and column.is_categorical)):
+        return column.kind, None, False, column.floats()
+    order = read_order(series, where) if column.is_categorical and not is_listed else None
+    column, levels = _learn_levels(column, order, where, is_declared)
+    codes = column.spread(list(map(dict(zip(levels, count())).get, column.values)))
+    if np.isnan(codes).all():
+        return "empty", None, False, codes
+    return column.kind, levels, order is not None, codes
 
-# %% ../../nbs/801_schema.ipynb #eeef2083
-def _check_large_values(matrix: np.ndarray, table: Table) -> None:
-    """Refuse infinities, and distinct integers that share a float."""
-    if not (
-        np.fmax.reduce(matrix, None) >= EXACT_INTEGERS or np.fmin.reduce(matrix, None) <= -EXACT_INTEGERS
-    ):
+# %% ../../nbs/801_schema.ipynb #818e353c
+def _check_large_integers(series: Any, where: str) -> None:
+    """Refuse distinct integers that share a float."""
+    if isinstance(series, np.ndarray) and series.dtype.kind == "f":
         return
-    _refuse_infinity(matrix, table.names)
-    for j in np.flatnonzero((np.abs(matrix) >= EXACT_INTEGERS).any(axis=0)).tolist():
-        series, where = table.column(j), _where(table.names, j)
-        if isinstance(series, np.ndarray) and series.dtype.kind == "f":
-            continue
-        column = read_column(series, where, by_value=True)
-        values = sorted(set((parse_numbers(column) if table.is_all_text else column).values) - {None})
-        for low, high in zip(values, values[1:]):
-            if float(low) == float(high):
-                raise ValueError(
-                    f"{where} holds integers beyond 2**53 that float64 cannot tell apart, such as {low} and "
-                    f"{high}. Subtract an offset, convert it to float, or list it in categorical_features."
-                )
+    column = parse_numbers(read_column(series, where, by_value=True))
+    values = sorted(set(column.values) - {None})
+    for low, high in zip(values, values[1:]):
+        if float(low) == float(high):
+            raise ValueError(
+                f"{where} holds integers beyond 2**53 that float64 cannot tell apart, such as {low} and "
+                f"{high}. Subtract an offset, convert it to float, or list it in categorical_features."
+            )
 
-# %% ../../nbs/801_schema.ipynb #715eb510
+# %% ../../nbs/801_schema.ipynb #f9c7db4e
 def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.ndarray]:
     """The schema of a training table, and the table as a new C-ordered float64 matrix.
 
-    Missing values become NaN, categories codes, and dates seconds. Text is categorical unless it is all ISO dates.
-    `categorical_features` adds columns by name, position or mask; under None, a categorical dtype does not.
+    Missing values become NaN, categories codes, and dates seconds. Text is categorical unless it spells
+    numbers or ISO dates. `categorical_features` adds columns by name, position or mask. Numbers or dates in
+    a categorical dtype are categorical too, except under None.
 
     Examples
     --------
@@ -409,18 +533,26 @@ def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.n
     declared = _declared_positions(categorical_features, table)
     kinds = ["number"] * n_columns
     levels: list[tuple | None] = [None] * n_columns
-    columns = {}
+    is_ordered, columns, stand_ins = [False] * n_columns, {}, []
     for j in range(n_columns):
         if j in declared or not table.is_numeric[j]:
-            kinds[j], levels[j], columns[j] = _learn_column(
+            kinds[j], levels[j], is_ordered[j], columns[j] = _learn_column(
                 table, j, j in declared, categorical_features is not None
             )
     matrix = _assemble(table, list(range(n_columns)), columns)
-    _check_large_values(matrix, table)
+    if np.fmax.reduce(matrix, None) >= EXACT_INTEGERS or np.fmin.reduce(matrix, None) <= -EXACT_INTEGERS:
+        for j in np.flatnonzero((np.abs(matrix) >= EXACT_INTEGERS).any(axis=0)).tolist():
+            _check_large_integers(table.column(j), _where(table.names, j))
+            if (np.abs(matrix[:, j]) >= _FAR).any():
+                stand_ins.append((j, *_choose_stand_ins(matrix[:, j])))
     for j in np.flatnonzero(np.isnan(matrix[0]) & np.isnan(matrix[-1])).tolist():
         if np.isnan(matrix[:, j]).all():
             kinds[j] = "empty"
-    return Schema(n_columns, table.names, tuple(kinds), tuple(levels), table.library), matrix
+    ordered = tuple(np.flatnonzero(is_ordered).tolist())
+    schema = Schema(
+        n_columns, table.names, tuple(kinds), tuple(levels), table.library, ordered, tuple(stand_ins)
+    )
+    return schema, _without_infinity(matrix, schema) if stand_ins else matrix
 
 # %% ../../nbs/801_schema.ipynb #771bb6bb
 def row_labels(X: Any) -> np.ndarray | None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['open_grid', 'find_gaps', 'write_gaps']
 
-# %% ../../nbs/707_gaps.ipynb #ba36d09a
+# %% ../../nbs/707_gaps.ipynb #324f9f52
 from contextlib import suppress
 from typing import Any
 
@@ -13,9 +13,9 @@ import narwhals as nw
 import numpy as np
 
 from ..data.columns import read_column
-from ..data.frames import Table, open_table
+from ..data.frames import Table, as_native, open_table
 from ..data.schema import Schema, align_columns
-from ..data.text import tidy_text
+from ..data.text import is_gap
 from ..runtime.jit import Array
 
 # %% ../../nbs/707_gaps.ipynb #cc806ae1
@@ -26,17 +26,18 @@ def open_grid(X: Any) -> Table:
         raise ValueError("X is 1-D. Reshape your data to (rows, columns), or pass a data frame.")
     return table
 
-# %% ../../nbs/707_gaps.ipynb #181c999b
+# %% ../../nbs/707_gaps.ipynb #649a159a
 def find_gaps(schema: Schema, X: Any, matrix: Array) -> Array:
     "The cells of `X`, encoded as `matrix`, that are missing from a column that had values in training."
     table, gaps = open_table(X), np.isnan(matrix) & (np.array(schema.kinds) != "empty")
-    sources = align_columns(table, schema.names, schema.n_features, "the imputer")
-    for j in np.flatnonzero(gaps.any(axis=0) & (schema.n_levels > 0)):
-        column = tidy_text(read_column(table.column(sources[j]), "X", by_value=True))
-        gaps[:, j] = np.isnan(column.spread([None if value is None else 0 for value in column.values]))
+    sources = align_columns(table, schema, "the imputer")
+    for j in np.flatnonzero(gaps.any(axis=0)).tolist():
+        if schema.levels[j]:
+            column = read_column(table.column(sources[j]), "X", by_value=True)
+            gaps[:, j] &= np.isnan(column.spread([None if is_gap(value) else 0 for value in column.values]))
     return gaps
 
-# %% ../../nbs/707_gaps.ipynb #d41e5794
+# %% ../../nbs/707_gaps.ipynb #e3943340
 def _fill_pandas(column: Any, gaps: Array, decoded: Any) -> Any:
     if column.dtype == "category":
         guesses, levels = decoded[gaps].drop_duplicates(), column.cat.categories
@@ -47,7 +48,8 @@ def _fill_pandas(column: Any, gaps: Array, decoded: Any) -> Any:
             column = column.copy()
             column[gaps] = guesses.array
             return column
-    return decoded
+    # Decoding has lost the new categories, if there were any.
+    return decoded if decoded.notna().all() else column.astype(object).mask(gaps, decoded.to_numpy(object))
 
 # %% ../../nbs/707_gaps.ipynb #6595fb8e
 def _cast_like(series: nw.Series, model: nw.Series) -> nw.Series:
@@ -70,18 +72,18 @@ def _fill_series(column: nw.Series, gaps: Array, decoded: nw.Series) -> nw.Serie
     guesses = _cast_like(decoded[rows], column)
     return column.scatter(rows, guesses) if guesses.dtype == column.dtype else decoded
 
-# %% ../../nbs/707_gaps.ipynb #e4f9a922
+# %% ../../nbs/707_gaps.ipynb #6c7a5b01
 def write_gaps(schema: Schema, X: Any, filled: Array, gaps: Array) -> Any:
     "The training columns of `X`, with the encoded values `filled` in its `gaps`."
+    X = as_native(X)
     table, decoded = open_table(X), schema.decode(filled, like=X)
-    sources = align_columns(table, schema.names, schema.n_features, "the imputer")
+    sources = align_columns(table, schema, "the imputer")
     gappy = np.flatnonzero(gaps.any(axis=0)).tolist()
     if table.library is None:
-        for j in np.flatnonzero(
-            np.isnan(filled).any(axis=0)
-        ).tolist():  # unseen categories, and empty columns
-            lost = np.isnan(filled[:, j])
-            decoded[lost, j] = np.asarray(table.column(sources[j]))[lost]
+        # Decoding has lost new categories, the values of columns that were empty, and the spelling of text.
+        lost = np.isnan(filled) | (~gaps & (np.array(schema.kinds) == "text"))
+        for j in np.flatnonzero(lost.any(axis=0)).tolist():
+            decoded[lost[:, j], j] = np.asarray(table.column(sources[j]))[lost[:, j]]
         is_numeric = all(kind in ("number", "empty") for kind in schema.kinds)
         return decoded.astype(np.float64, copy=False) if is_numeric else decoded
     if table.library == "pandas":
