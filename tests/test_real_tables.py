@@ -138,6 +138,14 @@ def test_an_ordered_category_places_levels_that_no_row_held_and_is_saved(tmp_pat
     )
 
 
+def test_an_ordered_category_takes_a_monotonic_constraint():
+    rank = np.arange(300) % 3
+    rows = pd.DataFrame({"g": pd.Categorical.from_codes(rank, ["low", "mid", "high"], ordered=True)})
+    model = GradientBoosting(n_estimators=50, monotonic_cst={"g": 1}).fit(rows, np.take([0, -1, 2], rank))
+    low, mid, high = model.predict(rows[:3])
+    assert low <= mid < high
+
+
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @every_model
 def test_infinities_are_the_largest_and_smallest_values(name):
