@@ -25,7 +25,7 @@ from treeweights_nb.explain import (
     prototypes,
     shap_values,
 )
-from treeweights_nb.explain.permutation import tree_rises
+from treeweights_nb.explain.permutation import loss_rises
 
 N = 150
 rng = np.random.default_rng(0)
@@ -40,6 +40,10 @@ FOREST_CALLS = [label_issues, outlier_scores, prototypes, embed, permutation_imp
 def forest(task="Regression", data=X, sample_weight=None, **settings):
     model = RandomForest(task, **{"n_estimators": 40, "random_state": 0} | settings)
     return model.fit(data, labels if task == "Classification" else y, sample_weight)
+
+
+def causal_forest():
+    return CausalForest(n_estimators=20, random_state=0).fit(X, y, np.arange(N) % 2, propensity=0.5)
 
 
 def winners_influence(model):
@@ -155,7 +159,7 @@ def test_embedding_keeps_digits_together_better_than_pca():
     [
         lambda: DecisionTree(random_state=0).fit(X, np.digitize(X.a, X.a.quantile([1 / 3, 2 / 3]))),
         lambda: GradientBoosting(n_estimators=10, random_state=0).fit(X, y),
-        lambda: CausalForest(n_estimators=20, random_state=0).fit(X, y, np.arange(N) % 2, propensity=0.5),
+        causal_forest,
     ],
 )
 def test_separate_calls_draw_on_the_same_map(make):
@@ -165,22 +169,60 @@ def test_separate_calls_draw_on_the_same_map(make):
 
 
 @pytest.mark.parametrize("settings", [{}, {"sampling": "honest_tree"}, {"leaf_rows": "all"}])
-def test_permutation_rises_equal_those_from_the_weights(settings):
+def test_permutation_rises_equal_those_from_the_leaves(settings):
     weight = np.random.default_rng(1).uniform(0.5, 2, N)
-    model = forest("Classification", sample_weight=weight, n_estimators=2, **settings)
-    rows = np.setdiff1d(np.arange(N), model.estimators_samples_[1])
-    donors, truth = np.roll(rows, 1), labels[:, None] == model.classes_
+    model = forest("Classification", sample_weight=weight, **settings)
+    donors, truth = np.roll(np.arange(N), 1), labels[:, None] == model.classes_
 
     def loss(table):
-        W = model.estimators_[1].predict_weights(table)
-        W[np.arange(len(rows)), rows] = 0
-        errors = (W @ truth / W.sum(axis=1, keepdims=True) - truth[rows]) ** 2
-        return np.average(errors.sum(axis=1) / 2, weights=weight[rows])
+        W = np.zeros((N, N))
+        for tree, sample in zip(model.estimators_, model.estimators_samples_):
+            is_seen = np.isin(np.arange(N), sample)
+            counts = tree.predict_weights(table, scale=False) / weight * is_seen
+            W += ~is_seen[:, None] * weight * counts / counts.sum(axis=1, keepdims=True)
+        return ((W @ truth / W.sum(axis=1, keepdims=True) - truth) ** 2).sum(axis=1) / 2
 
-    shuffled = [loss(X.iloc[rows].assign(**{name: X[name].to_numpy()[donors]})) for name in X]
-    assert_allclose(
-        tree_rises(model.fit_, 1, rows, donors), np.subtract(shuffled, loss(X.iloc[rows])), atol=1e-12
-    )
+    expected = [loss(X.assign(**{name: X[name].to_numpy()[donors]})) - loss(X) for name in X]
+    assert_allclose(loss_rises(model.fit_, np.arange(N), [donors], 1), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_the_one_real_predictor_of_a_rare_class_stands_out(class_weight):
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=(5000, 4))
+    event = rng.random(5000) < 1 / (1 + np.exp(5 - 2 * data[:, 0]))
+    model = RandomForest("Classification", n_estimators=50, class_weight=class_weight, random_state=0)
+    importance = permutation_importance(model.fit(data, event), max_rows=1000)
+    assert importance[0] > 4 * abs(importance[1:]).max()
+
+
+@pytest.mark.parametrize(("task", "power"), [("Regression", 2), ("Quantile", 1), ("Gradient", 2)])
+def test_importance_is_the_rise_in_loss_on_new_rows_of_the_weighted_population(task, power):
+    rng = np.random.default_rng(0)
+    data = rng.uniform(-1, 1, (4000, 3))
+    response, weight = 2 * data[:, 0] + data[:, 1] + rng.normal(size=4000) / 3, np.exp(3 * data[:, 0])
+    model = RandomForest(task, n_estimators=40, random_state=0).fit(data[:2000], response[:2000], weight[:2000])
+    new = 2000 + rng.choice(2000, 4000, p=weight[2000:] / weight[2000:].sum())
+    tables = [np.where(np.arange(3) == j, data[rng.permutation(new)], data[new]) for j in range(4)]
+    *shuffled, intact = (np.mean(abs(model.predict(table) - response[new]) ** power) for table in tables)
+    assert_allclose(permutation_importance(model), np.subtract(shuffled, intact), rtol=0.2, atol=0.01)
+
+
+def test_a_label_of_the_group_is_worth_nothing_on_new_groups_and_errors_count_groups():
+    rng = np.random.default_rng(0)
+    groups = np.arange(1200) // 20
+    data = rng.normal(size=(60, 2))[groups]
+    response = 2 * data[:, 0] + rng.normal(size=60)[groups]
+    model = RandomForest(n_estimators=40, max_features=1, random_state=0)
+    naive, naive_error = permutation_importance(model.fit(data, response), return_std=True)
+    fair, error = permutation_importance(model.fit(data, response, groups=groups), return_std=True)
+    assert naive[1] > 10 * naive_error[1] and abs(fair[1]) < 2.5 * error[1] and error[0] > 2 * naive_error[0]
+
+
+def test_a_column_that_nothing_reads_has_no_importance():
+    stumps, parabola = forest(max_depth=1, max_features=None), forest("Gradient", max_depth=0)
+    assert_array_equal(permutation_importance(stumps) > 0, [True, False, False])
+    assert permutation_importance(parabola).tolist()[1:] == [0, 0] and permutation_importance(parabola).a > 1
 
 
 @pytest.mark.parametrize("task", ["Regression", "Classification"])
@@ -209,7 +251,8 @@ def test_a_constant_response_gives_finite_answers(call, task):
         (lambda: label_issues(GradientBoosting()), TypeError, "RandomForest"),
         (lambda: label_issues(forest(sampling=None)), ValueError, "out of bag"),
         (lambda: permutation_importance(forest(sampling=None)), ValueError, "out of bag"),
-        (lambda: permutation_importance(forest("Quantile")), ValueError, "median"),
+        (lambda: permutation_importance(causal_forest()), TypeError, "effect"),
+        (lambda: permutation_importance(forest(), max_rows=0), ValueError, "max_rows"),
         (lambda: outlier_scores(RandomForest()), ValueError, "not fitted"),
         (lambda: prototypes(forest(), 0), ValueError, "n_prototypes"),
         (lambda: embed(forest(), n_components=N), ValueError, "n_components"),

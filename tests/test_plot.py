@@ -145,10 +145,37 @@ def test_the_neighbors_plot_says_what_it_leaves_out():
     assert f"{weights[:4].sum():.0%} of the weight; {np.count_nonzero(weights) - 4} more" in title
 
 
-def test_the_training_curve_is_that_of_smaller_forests():
-    curve = plot.plot_training(model("classes")).lines[0].get_ydata()
-    smaller = RandomForest("Classification", n_estimators=20, random_state=0).fit(X, labels)
-    assert curve[19] == pytest.approx(1 - smaller.oob_score_)
+@pytest.mark.parametrize("response", ["mean", "median", "few classes", "many classes"])
+@pytest.mark.parametrize("settings", [{}, {"leaf_rows": "all"}, {"sampling": "honest_tree"}])
+@pytest.mark.parametrize("groups", [None, np.arange(N) // 4])
+@pytest.mark.filterwarnings("ignore:.*every tree's sample")
+def test_the_training_curve_is_that_of_smaller_forests(response, settings, groups):
+    task = {"mean": "Regression", "median": "Quantile"}.get(response, "Classification")
+    truth = {"few classes": labels, "many classes": y.argsort().argsort() // 10}.get(response, y)
+    weight = np.random.default_rng(1).lognormal(size=N)
+
+    def grow(n_trees):
+        forest = RandomForest(task, n_estimators=n_trees, random_state=0, **settings)
+        return forest.fit(X, truth, weight, groups=groups)
+
+    counts, curve = plot.plot_training(grow(20)).lines[0].get_data()
+    assert (counts[0], counts[-1]) == (1, 20)
+    for count in (4, 20):
+        smaller = grow(count)
+        if task == "Classification":
+            expected = 1 - smaller.oob_score_
+        else:
+            errors = np.ma.masked_invalid(abs(smaller.oob_prediction_ - y))
+            expected = np.ma.average(errors ** (2 if response == "mean" else 1), weights=weight)
+        assert curve[counts == count] == pytest.approx([expected])
+
+
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [("classes", "Brier score"), ("outputs", "squared error"), ("median", "absolute error"), ("causal", "gain")],
+)
+def test_the_importance_plot_names_its_measure(name, label):
+    assert label in plot.plot_importance(model(name)).get_xlabel()
 
 
 @pytest.mark.parametrize(
@@ -161,7 +188,7 @@ def test_the_training_curve_is_that_of_smaller_forests():
         (lambda: plot.plot_intervals(model("classes"), X), TypeError, "numeric response"),
         (lambda: plot.plot_intervals(model("outputs"), X), ValueError, "several"),
         (lambda: plot.plot_intervals(model("median"), X, y[:5]), ValueError, "inconsistent"),
-        (lambda: plot.plot_importance(model("tree"), "permutation"), TypeError, "RandomForest"),
+        (lambda: plot.plot_importance(model("tree"), "permutation"), ValueError, "out of bag"),
         (lambda: plot.plot_training(model("tree")), TypeError, "GradientBoosting"),
     ],
 )
