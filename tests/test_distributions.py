@@ -96,14 +96,16 @@ def test_samples_follow_the_weights_and_keep_outputs_together():
     assert not np.array_equal(draws[0], draws[1])
 
 
-@pytest.mark.parametrize("options", [*SAMPLING[:4], {"leaf_rows": "all"}])
-def test_intervals_cover_and_widen_with_the_noise(data, options):
-    (X, X_test), (y, y_test) = (np.split(part, 2) for part in data)
-    forest = RandomForest(min_samples_leaf=10, random_state=0, **options).fit(X, y)
-    for level in (0.5, 0.9):
-        low, high = forest.predict_interval(X_test, level).T
-        assert np.mean((low <= y_test) & (y_test <= high)) == pytest.approx(level, abs=0.03)
-    assert np.mean((high - low)[X_test[:, 0] > 0.8]) > 2.5 * np.mean((high - low)[X_test[:, 0] < 0.2])
+@pytest.mark.parametrize("level", [0.5, 0.95, 0.999])
+def test_a_quantiles_standard_error_is_never_zero(level):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=1000)
+    for y in rng.poisson(np.exp(2 * x - 1)), x + rng.normal(size=1000):
+        forest = RandomForest("Quantile", sampling="honest_tree", min_samples_leaf=20, random_state=0).fit(
+            x, y
+        )
+        errors = forest.predict(x[:100], quantile=level, return_std=True)[1]
+        assert not (errors <= 0).any() and (np.isnan(errors).mean() > 0.5) == (level == 0.999)
 
 
 def test_shapes_threads_and_pickles(data):

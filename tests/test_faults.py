@@ -51,6 +51,7 @@ def interrupt(call):
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
 @each_kind
+@pytest.mark.skipif(sys.platform == "win32", reason="needs setitimer")
 def test_an_interrupted_fit_leaves_the_previous_one_whole(name, n_jobs):
     model = zoo.fit(zoo.make(name, n_jobs=n_jobs), X, y)
     before, settings = zoo.answers(model, X), model.get_params()
@@ -68,6 +69,7 @@ def test_an_interrupted_fit_leaves_the_previous_one_whole(name, n_jobs):
 
 
 @pytest.mark.parametrize("name", ["forest", "boosted"])
+@pytest.mark.skipif(sys.platform == "win32", reason="needs setitimer")
 def test_an_interrupted_question_leaves_the_model_whole(name):
     model = zoo.make(name, max_depth=1, n_jobs=2).fit(many_rows, many_responses)
     before = model.effective_sample_size(many_rows[:50])
@@ -129,7 +131,7 @@ def test_several_threads_fit_at_once():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods())))
 def test_a_child_process_fits_and_predicts(method):
     expected = [fit_and_predict(name) for name in zoo.ONE_OF_EACH]  # the parent's threads are running now
     model = zoo.make("forest").fit(X, y)

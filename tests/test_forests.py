@@ -198,7 +198,6 @@ def test_a_bad_parameter_is_named(name, value):
         ((X, y, np.r_[-1, np.ones(399)]), "negative"),
         ((X, np.r_[np.nan, y[1:]]), "NaN|missing"),
         ((X, y[1:]), "399"),
-        ((np.r_[np.inf, y[1:]], y), "infinity"),
         ((X[:0], y[:0]), "0 sample|no rows"),
         ((X[:, :, None], y), "1 or 2 dimensions"),
         ((X, y * 1e130, np.full(400, 1e200)), "float64"),

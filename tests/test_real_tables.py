@@ -259,7 +259,7 @@ def test_a_gap_first_seen_at_predict_joins_the_heavier_side(name):
 @pytest.mark.parametrize("name", [name for name in zoo.MODELS if name != "causal"])
 def test_one_row_one_class_or_a_constant_response(name, n_rows):
     model = zoo.make(name, **{"n_iter_no_change": None} if "boosted" in name else {})
-    names = zoo.asked_of(model) - ({"intervals"} if n_rows == 1 else set())
+    names = zoo.asked_of(model) - ({"intervals", "sets"} if n_rows == 1 else set())
     answers = zoo.answers(zoo.fit(model, X[:n_rows], np.full(n_rows, 2.5)), queries, names)
     assert set(answers["predict"]) == {"high" if is_classifier(model) else 2.5}
     assert np.all(answers.get("quantiles", 2.5) == 2.5)

@@ -12,6 +12,7 @@ import sys
 import tracemalloc
 import uuid
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
@@ -324,6 +325,7 @@ def test_a_failed_write_leaves_the_old_file(fault, path, monkeypatch):
     assert path.read_bytes() == b"old" and os.listdir(path.parent) == [path.name]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links and POSIX modes")
 def test_saving_keeps_links_and_permissions_and_names_bad_paths(path):
     path.touch(0o600)
     link = path.with_name("latest")
@@ -336,6 +338,23 @@ def test_saving_keeps_links_and_permissions_and_names_bad_paths(path):
         fitted("tree").save(path.parent / "absent" / "model")
     with pytest.raises(FileNotFoundError):
         load(path.with_name("absent"))
+
+
+def test_a_save_removes_what_a_killed_one_left(path):
+    script = "import os, sys; from treeweights_nb import load; os.fsync = os._exit; load(sys.argv[1]).save(sys.argv[1])"
+    fitted("tree").save(path)
+    assert (
+        subprocess.run([sys.executable, "-c", script, path]).returncode and len(os.listdir(path.parent)) == 2
+    )
+    fitted("tree").save(path)
+    assert os.listdir(path.parent) == [path.name]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="an open file cannot be replaced")
+def test_saves_that_overlap_all_succeed(path):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(fitted("tree").save, [path] * 24))
+    assert os.listdir(path.parent) == [path.name] and isinstance(load(path), DecisionTree)
 
 
 def test_truncation_and_flipped_bits_are_noticed_or_harmless(path):

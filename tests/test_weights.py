@@ -1,10 +1,16 @@
 """Weights and similarity against their formulas, under every option."""
 
+import sys
+import tracemalloc
+
 import numpy as np
+import psutil
 import pytest
+import zoo
 from numpy.testing import assert_allclose, assert_array_equal
 
 from treeweights_nb import DecisionTree, RandomForest
+from treeweights_nb.weights import lazy
 
 N = 120
 OPTIONS = [
@@ -207,6 +213,53 @@ def test_many_blocks_and_threads_give_identical_bits():
     close(W @ y, forest.oob_prediction_)
     close(forest.predict_weights(X[:3000]) @ y, forest.predict(X[:3000]))
     assert_array_equal([forest.predict(row)[0] for row in X[:20]], results[0][0][:20])
+
+
+def test_one_large_leaf_is_refused_before_it_is_built(monkeypatch):
+    x = np.random.default_rng(1).random(40_000)
+    tree = DecisionTree().fit(x, np.where(x < 0.15, 0, x))  # one leaf of 6,000 rows
+    monkeypatch.setattr(lazy, "available_memory", lambda: 2e8)
+    tracemalloc.start()
+    with pytest.raises(MemoryError, match=r"3\d,\d\d\d,\d\d\d non-zeros or more is past the 0.2 GB"):
+        tree.predict_weights(sparse=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2e7
+
+
+def test_many_small_leaves_are_refused_as_they_add_up(monkeypatch):
+    X, y = np.random.default_rng(0).normal(size=(2, 5000, 4))
+    forest = RandomForest(n_estimators=30, min_samples_leaf=30, max_features=1, random_state=0).fit(
+        X, y[:, 0]
+    )
+    monkeypatch.setattr(lazy, "available_memory", lambda: 2e7)
+    with pytest.raises(MemoryError, match="or more is past"):
+        forest.predict_weights(sparse=True)
+    assert forest.predict_weights(sparse=True, top_k=5).nnz == 25_000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="containers are Linux's")
+def test_a_containers_limit_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(lazy, "CONTAINER_LIMITS", [tmp_path / "memory.max"])
+    (tmp_path / "memory.max").write_text("max\n")
+    unlimited = lazy.available_memory()
+    (tmp_path / "memory.max").write_text(f"{psutil.Process().memory_info().rss + 10**8}\n")
+    assert 5e7 < lazy.available_memory() < 1.5e8 < unlimited
+
+
+@pytest.mark.parametrize("name", ["forest", "boosted"])
+def test_operators_take_any_batch_and_check_every_shape(name):
+    X, y = zoo.table(60)
+    model, v = zoo.make(name).fit(X, y), np.random.default_rng(0).normal(size=(3, 60, 2))
+    W, operator = model.predict_weights(X[:7]), model.weight_operator(X[:7])
+    close(operator._matmat(v), W @ v)  # what SciPy 1.18 and later pass on
+    close(operator._matvec(v[..., 0]), v[..., 0] @ W.T)
+    close(operator._rmatvec(v[:, :7, 0]), v[:, :7, 0] @ W)
+    close(operator @ v[0, :, :1], W @ v[0, :, :1])
+    assert (operator @ v[0, :, :0]).shape == (7, 0)
+    for call, wrong in (operator._matmat, v[0].T), (operator._matvec, v[0, :59, 0]):
+        with pytest.raises(ValueError, match="cannot multiply"):
+            call(wrong)
 
 
 def test_results_too_large_are_refused_with_the_alternatives():

@@ -91,6 +91,7 @@ QUESTIONS = {
     "derivatives": lambda model, X: model.predict(X, order=[1, 2]),
     "errors": lambda model, X: getattr(model, "predict_proba", model.predict)(X, return_std=True),
     "intervals": lambda model, X: model.predict_interval(X, 0.5),
+    "sets": lambda model, X: model.predict_set(X, 0.5),
     "distribution": lambda model, X: model.predict_cdf(X, [0, 1]),
     "draws": lambda model, X: model.sample(X, 2, random_state=0),
     "planes": lambda model, X: model.predict_local_linear(X),
@@ -116,11 +117,11 @@ def _asked_of_averages(model):
     if model.task in ("Regression", "Classification") and model.criterion != "absolute_error":
         names |= {"influence", "shapley values"}
     if not is_classifier(model):
-        names |= {"quantiles", "distribution", "draws", "planes"} | ({"intervals"} if sampling else set())
+        names |= {"quantiles", "distribution", "draws", "planes"}
     if model.task == "Gradient":
         names |= {"derivatives"}
     if sampling:
-        names |= OUT_OF_BAG | {"out-of-bag predictions"}
+        names |= OUT_OF_BAG | {"out-of-bag predictions", "sets" if is_classifier(model) else "intervals"}
     return names | ({"errors"} if sampling in ("honest_tree", "honest_forest") else set())
 
 

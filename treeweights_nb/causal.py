@@ -33,7 +33,7 @@ from treeweights_nb.support.parameters import (
 )
 from .targets.effect import Effect, average_effect, overlap_effect, warn_of_poor_overlap
 
-# %% ../nbs/510_causal.ipynb #117623f3
+# %% ../nbs/510_causal.ipynb #80fb0d8e
 class CausalForest(TreeModel):
     """The effect of a binary or continuous treatment, as it varies with the features.
 
@@ -130,6 +130,7 @@ class CausalForest(TreeModel):
 
         effect = _centre(training, treatment, propensity, expected_y, expect)
         fit = grow_forest(training, criterion, effect, settings, seed, n_threads)
+        fit.checked_bags()
         warn_of_poor_overlap(effect, training)
         self._fit = fit
         return self

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DecisionTree']
 
-# %% ../nbs/401_decision_tree.ipynb #9ba9d6e2
+# %% ../nbs/401_decision_tree.ipynb #be30d9cc
 from dataclasses import replace
 from typing import Any, Self
 
@@ -17,11 +17,12 @@ from .forest.building import grow_tree, refill
 from .forest.fit import ForestFit, neighbourhoods_of
 from .forest.sampling import Sample
 from .models.averaging import AveragingModel
+from .models.held_out import CalibratedModel
 from .runtime.jit import Array
 from .support.parameters import check_seed, store_parameters
 
-# %% ../nbs/401_decision_tree.ipynb #5b701cfa
-class DecisionTree(AveragingModel):
+# %% ../nbs/401_decision_tree.ipynb #65a30833
+class DecisionTree(AveragingModel, CalibratedModel):
     """A regression or classification tree with exact splits.
 
     Parameters
@@ -53,7 +54,7 @@ class DecisionTree(AveragingModel):
     class_weight : dict or "balanced", optional
         Multiplies the sample weights.
     categorical_features : "auto", None, or a list of names, positions or booleans
-        Columns to split as sets of levels. Text always is.
+        Columns to split as sets of levels. Text always is; an ordered categorical is split in its order unless listed.
     random_state : int or NumPy generator, optional
         Decides the order in which columns are tried, and so which of two equal splits wins.
     n_jobs : int or None

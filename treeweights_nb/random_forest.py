@@ -5,31 +5,28 @@
 # %% auto #0
 __all__ = ['RandomForest']
 
-# %% ../nbs/402_random_forest.ipynb #a1e857bb
+# %% ../nbs/402_random_forest.ipynb #5f7ca26d
 from typing import Any, Self
 
 import numpy as np
-from sklearn.metrics import r2_score
 
 from .decision_tree import DecisionTree
 from .fitted.base import Fit
 from .forest.building import grow_forest
 from .forest.fit import ForestFit
 from .models.averaging import AveragingModel
-from .models.base import only_for
+from .models.held_out import OutOfBagModel
 from .runtime.jit import Array
 from treeweights_nb.support.parameters import (
     check_flag,
-    check_number,
     check_option,
     check_seed,
     store_parameters,
 )
-from .targets.calibration import forest_intervals
 from .trees.traversal import point_batches
 
-# %% ../nbs/402_random_forest.ipynb #7c32bc6c
-class RandomForest(AveragingModel):
+# %% ../nbs/402_random_forest.ipynb #03bd6165
+class RandomForest(AveragingModel, OutOfBagModel):
     """An average of trees that differ in their rows and columns.
 
     It takes every parameter of `DecisionTree`, and these:
@@ -135,54 +132,6 @@ class RandomForest(AveragingModel):
             fit.oob_prediction(n_threads)
         self._fit = fit
         return self
-
-    @only_for(classes=False)
-    def predict_interval(self, X: Any, level: float = 0.9) -> Array:
-        """Intervals that hold a new response with the probability `level`.
-
-        They are the forest's quantiles, stretched until they cover the out-of-bag rows. Coverage is marginal,
-        over rows drawn like the training rows, and approximate. The first call at each level calibrates it.
-
-        Parameters
-        ----------
-        X : table of m rows
-        level : float between 0 and 1
-
-        Returns
-        -------
-        ndarray of shape (m, 2), or (m, outputs, 2) if `y` had columns
-            The lower and upper ends.
-
-        Examples
-        --------
-        >>> x, noise = np.random.default_rng(0).normal(size=(2, 2000))
-        >>> forest = RandomForest(min_samples_leaf=100, random_state=0).fit(x, noise)
-        >>> np.allclose(forest.predict_interval([0], level=0.68), [[-1, 1]], atol=0.25)
-        True
-        """
-        level = check_number("level", level, "(0, 1)")
-        bounds = forest_intervals(self.fit_.neighbourhoods, self._encode(X), level, self._threads)
-        return self.fit_.training.shaped(bounds, axis=1)
-
-    @property
-    def oob_prediction_(self) -> Array:
-        "Each training row's prediction, or class shares, from the trees that left it out. NaN if none did."
-        if self.fit_.bags is None:
-            raise AttributeError("With sampling=None no row is out of bag.")
-        return self._estimate(None, None)
-
-    @property
-    def oob_score_(self) -> float:
-        "The accuracy or R² of `oob_prediction_`, over the rows that have one, by their sample weights."
-        training = self.fit_.training
-        predicted = self.oob_prediction_.reshape(len(training.y), -1)
-        counted = ~np.isnan(predicted[:, 0]) & (training.weight > 0)
-        if not counted.any():
-            return np.nan
-        y, predicted, weight = training.y[counted], predicted[counted], training.frequency[counted]
-        if training.classes is None:
-            return float(r2_score(y, predicted, sample_weight=weight))
-        return float(np.average(predicted.argmax(axis=1) == y[:, 0], weights=weight))
 
     @property
     def estimators_(self) -> list[DecisionTree]:

@@ -70,6 +70,7 @@ FAIR_REFUSALS = (
 )
 TOO_LITTLE_DATA = {
     "intervals": "out-of-bag rows",
+    "sets": "out-of-bag rows",
     "planes": "one numeric column",
     "errors": "at least 4 trees",
 }

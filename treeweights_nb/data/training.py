@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['Training', 'read_training', 'share_of_copies']
 
-# %% ../../nbs/800_training.ipynb #d3e0f78d
-from dataclasses import dataclass
+# %% ../../nbs/800_training.ipynb #8610cbe9
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from .frames import MAX_ROWS
+from .frames import MAX_ROWS, open_table
 from treeweights_nb.data.responses import (
     check_same_rows,
     class_weights,
@@ -25,7 +25,7 @@ from .schema import Schema, read_table, row_labels
 from ..runtime.jit import Array
 from ..storage.record import Record, require
 
-# %% ../../nbs/800_training.ipynb #60785ad3
+# %% ../../nbs/800_training.ipynb #837d4469
 @dataclass(frozen=True)
 class Training:
     "The rows given to `fit`, checked and encoded."
@@ -39,6 +39,7 @@ class Training:
     index: Array | None  # the rows' labels, if they had any
     sample_weight: Array | None = None  # (n,) without the class weights, if there were any
     groups: Array | None = None  # (n,) int64 numbers, equal for the rows of one group
+    y_name: str | None = None  # what the user calls the response, if it is one named column
 
     @property
     def n_classes(self) -> int:
@@ -65,6 +66,14 @@ class Training:
     def n_units(self) -> int:
         return int(self.units.max()) + 1
 
+    def select(self, rows: Array) -> Self:
+        "Some of the rows, without their labels, and weighted by their `frequency`."
+        groups = None if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1]
+        weight = self.frequency[rows]
+        return replace(
+            self, X=self.X[rows], y=self.y[rows], weight=weight, index=None, sample_weight=None, groups=groups
+        )
+
     def responses(self) -> Array:
         "What the weights average: the `(n, outputs)` responses, or the class indicators."
         return self.y if self.classes is None else (self.y == np.arange(self.n_classes)).astype(float)
@@ -74,7 +83,7 @@ class Training:
         return results.squeeze(axis) if self.flat_y else results
 
     def write(self) -> dict[str, Any]:
-        names = "X", "y", "weight", "flat_y", "sample_weight", "groups"
+        names = "X", "y", "weight", "flat_y", "sample_weight", "groups", "y_name"
         labels = {
             "training.schema": self.schema.to_json(),
             "labels.classes": self.classes,
@@ -94,11 +103,12 @@ class Training:
             record.array("labels.rows", None, "rows", optional=True),
             record.array("training.sample_weight", np.float64, "rows", optional=True),
             record.array("training.groups", np.int64, "rows", optional=True),
+            record.value("training.y_name", str | None),
         )
         _check_stored(training)
         return training
 
-# %% ../../nbs/800_training.ipynb #14878a56
+# %% ../../nbs/800_training.ipynb #c632c647
 def read_training(
     X: Any,
     y: Any,
@@ -128,7 +138,11 @@ def read_training(
         )
     flat_y = response.ndim == 1 and not classify
     numbers = None if groups is None else read_groups(groups, n)
-    return Training(schema, matrix, columns, weight, classes, flat_y, row_labels(X), unweighted, numbers)
+    names = open_table(y, "y").names or ()
+    name = names[0] if len(names) == 1 else None
+    return Training(
+        schema, matrix, columns, weight, classes, flat_y, row_labels(X), unweighted, numbers, name
+    )
 
 # %% ../../nbs/800_training.ipynb #88d4799f
 def share_of_copies(training: Training) -> float:

@@ -25,7 +25,7 @@ from ..trees.traversal import find_leaves, point_batches, sum_values
 from ..weights.accumulation import Filling, Queries
 from ..weights.matrix import LeafMatrix
 
-# %% ../../nbs/706_imputer.ipynb #14c3f861
+# %% ../../nbs/706_imputer.ipynb #d0ca2340
 MOST_CLASSES = 16
 
 
@@ -55,7 +55,9 @@ class ColumnGuesser:
                 leaves, np.full(m, 1 / trees.n_trees), np.full(m, -1)
             )  # `guess` has made them one batch
             weights = LeafMatrix(filling, lambda _: queries, (m, n), n_threads)
-            return np.concatenate(weights.map_blocks(lambda block, _: (block @ ballots).argmax(axis=1)))
+            return np.concatenate(
+                weights.map_blocks(lambda block, _: (block @ ballots).argmax(axis=1).ravel())
+            )
         sums = sum_values(trees.roots, trees.value, leaves, n_threads)
         if self.is_category:
             return sums.argmax(axis=1)

@@ -5,15 +5,17 @@
 # %% auto #0
 __all__ = ['NO_WEIGHTS', 'Fit']
 
-# %% ../../nbs/400_fit.ipynb #429fa230
+# %% ../../nbs/400_fit.ipynb #5e6c9651
+import warnings
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..data.training import Training
+from ..data.training import Training, share_of_copies
+from .calibration import Calibration
 from ..runtime.jit import Array
-from ..storage.record import Record
+from ..storage.record import Record, prefixed
 from ..trees.layout import Trees
 from ..trees.partition import Partition
 from ..trees.traversal import NO_LEAF
@@ -21,7 +23,7 @@ from ..weights.bags import Bags, UndefinedRows, require_bags
 from ..weights.lazy import LazyMatrix
 from ..weights.similarity import out_of_bag_similarity, similarity_matrix
 
-# %% ../../nbs/400_fit.ipynb #9f576269
+# %% ../../nbs/400_fit.ipynb #e55ad21d
 @dataclass(frozen=True)
 class Fit:
     "What every fitted model holds. Each kind adds its own fields."
@@ -29,6 +31,7 @@ class Fit:
     task: str
     training: Training
     memo: dict = field(default_factory=dict, init=False, repr=False, compare=False)  # what can be made again
+    calibration: Calibration | None = field(default=None, kw_only=True)  # if the user has given rows for it
     stored_as: ClassVar[str]
 
     @property
@@ -73,6 +76,20 @@ class Fit:
         "The columns that a table of these training rows shows beside their responses."
         return {}
 
+    def checked_bags(self) -> Bags:
+        "The bags, with a warning, once, if copies of a row spoil what is out of bag."
+        bags = require_bags(self.bags)
+        if self.training.groups is None and "copies" not in self.memo:
+            self.memo["copies"] = share = share_of_copies(self.training)
+            if share > 0.1:
+                warnings.warn(
+                    f"{share:.0%} of the training rows are exact copies of others. Out-of-bag results, intervals and "
+                    "standard errors take rows for independent, and will be too good. Pass groups= to fit, with one "
+                    "label for all the rows that belong together, or drop the copies.",
+                    stacklevel=5,
+                )
+        return bags
+
     def oob_prediction(self, n_threads: int) -> Array:
         "The `(n, outputs)` out-of-bag predictions. NaN for a row that every tree has seen."
         if "oob_prediction" not in self.memo:
@@ -83,7 +100,7 @@ class Fit:
 
     def on_unseen_rows(self, function: Any) -> Array:
         "`function(rows)` for the training rows that are ever out of bag, and NaN for the others."
-        bags = require_bags(self.bags)
+        bags = self.checked_bags()
         bags.warn_of_never_out()
         rows = np.flatnonzero(~bags.never_out)
         found = function(rows if len(rows) else np.zeros(1, np.int64))  # with no such row, just for the shape
@@ -95,7 +112,7 @@ class Fit:
 
     def oob_weights(self, scale: bool, n_threads: int) -> LazyMatrix:
         "The out-of-bag weights. NaN for a row that every tree has seen."
-        bags = require_bags(self.bags)
+        bags = self.checked_bags()
         bags.warn_of_never_out()
         matrix = self.weights(None, scale, n_threads)
         return (
@@ -121,7 +138,12 @@ class Fit:
         return out_of_bag_similarity(self.partition.roots, leaves, n_threads)
 
     def write(self) -> dict[str, Any]:
-        return {"fit": self.stored_as, "task": self.task} | self.training.write()
+        calibration = prefixed("calibration", self.calibration.write()) if self.calibration else {}
+        return (
+            {"fit": self.stored_as, "task": self.task, "is_calibrated": bool(calibration)}
+            | calibration
+            | self.training.write()
+        )
 
     @classmethod
     def read(cls, record: Record, task: str, training: Training) -> Self:

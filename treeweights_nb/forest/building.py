@@ -5,14 +5,13 @@
 # %% auto #0
 __all__ = ['TreeBuilder', 'refill', 'grow_tree', 'build_all', 'grow_forest']
 
-# %% ../../nbs/406_building.ipynb #1cc354b0
+# %% ../../nbs/406_building.ipynb #53d82e5f
 import threading
 import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from joblib.parallel import SequentialBackend, ThreadingBackend, get_active_backend
 
 from ..criteria import Criterion
 from ..criteria.checks import supervised
@@ -23,7 +22,7 @@ from .fit import ForestFit, neighbourhoods_of
 from .sampling import Sample, Sampler, Sampling
 from .settings import ForestSettings
 from ..runtime.jit import Array, as_floats
-from ..runtime.threads import in_parallel, map_remotely, progress_bar
+from ..runtime.threads import distribute, progress_bar
 from ..support.draws import divide, new_stream
 from ..support.parameters import check_integer
 from ..targets import Target
@@ -127,22 +126,18 @@ def grow_tree(
         tree, _ = builder.build(0, sample)
     return ForestFit(settings.task, training, neighbourhoods_of(tree, training, target), target)
 
-# %% ../../nbs/406_building.ipynb #31e9711c
+# %% ../../nbs/406_building.ipynb #30181538
 def build_all(builder: TreeBuilder, numbers: range, n_threads: int, verbose: Any) -> tuple[Trees, Array]:
     "The trees with these `numbers`, and a row of packed bits for the training rows that each used."
     stack = Stack(len(numbers))
     with progress_bar(len(numbers), verbose) as bar:
 
-        def keep(number: int, tree: Trees, used: Array) -> Array:
-            stack.put(number - numbers.start, tree)
+        def keep(number: int, built: tuple[Trees, Array]) -> Array:
+            stack.put(number - numbers.start, built[0])
             bar.update()
-            return used
+            return built[1]
 
-        if isinstance(get_active_backend(prefer="threads")[0], ThreadingBackend | SequentialBackend):
-            used = in_parallel(lambda number: keep(number, *builder.build(number)), numbers, n_threads)
-        else:
-            built = map_remotely(TreeBuilder.build, builder, numbers, n_threads)
-            used = [keep(number, *result) for result, number in zip(built, numbers)]
+        used = distribute(TreeBuilder.build, builder, numbers, n_threads, keep)
     return stack.trees(), np.vstack(used)
 
 # %% ../../nbs/406_building.ipynb #2e113476

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['only_for', 'Estimator', 'TreeModel']
 
-# %% ../../nbs/403_base.ipynb #e11b1cde
+# %% ../../nbs/403_base.ipynb #48224385
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,6 +21,7 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from ..data.responses import check_same_rows, read_labels, read_response, read_weights
 from ..data.training import Training
 from ..fitted.base import Fit
+from ..fitted.calibration import Calibration
 from ..fitted.neighbors import neighbor_table
 from ..runtime.jit import Array
 from ..storage import Storable
@@ -51,7 +52,7 @@ class only_for:
             )
         return self.method.__get__(model, owner)
 
-# %% ../../nbs/403_base.ipynb #fd848b2e
+# %% ../../nbs/403_base.ipynb #f76d49cc
 class Estimator(Storable, BaseEstimator):
     "Parameters, tags, fitted attributes and `score`."
 
@@ -98,7 +99,7 @@ class Estimator(Storable, BaseEstimator):
         weight = read_weights(sample_weight, len(predicted))
         if self.fit_.training.classes is None:
             return float(r2_score(read_response(y, len(predicted)), predicted, sample_weight=weight))
-        labels, codes = read_labels(y, len(predicted))
+        labels, codes = read_labels(y, len(predicted), self.classes_)
         if not np.isin(labels.astype(object), self.classes_.astype(object)).any():
             accuracy_score(labels[codes], predicted)  # raises if text is compared with numbers
         return float(np.average(labels[codes] == predicted, weights=weight))
@@ -114,6 +115,9 @@ class Estimator(Storable, BaseEstimator):
         )
         fit = kind.read(record, task, training)
         require(self._suits(fit), f"the fitted state is not that of a {type(self).__name__}")
+        if record.value("is_calibrated", bool):
+            sizes = training.n_classes, training.y.shape[1], training.schema.n_levels
+            return replace(fit, calibration=Calibration.read(record.part("calibration"), *sizes))
         return fit
 
     def _suits(self, fit: Fit) -> bool:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FONT_SIZE', 'MOST_BOXES', 'node_value', 'Entry', 'outline', 'export_text', 'lines_of', 'plot_tree']
 
-# %% ../../nbs/716_plot_tree.ipynb #15d4f6ca
+# %% ../../nbs/716_plot_tree.ipynb #89bfadf3
 import textwrap
 from typing import Any, NamedTuple
 
@@ -33,7 +33,7 @@ from treeweights_nb.plot.style import (
 )
 from ..runtime.jit import Array
 from ..support.parameters import check_integer
-from ..trees.layout import FLAG_BITS, IS_SET, MISSING_RIGHT, Trees, goes_right
+from ..trees.layout import FLAG_BITS, IS_SET, MISSING_RIGHT, Trees, child, goes_right
 
 # %% ../../nbs/716_plot_tree.ipynb #81dc2b29
 def _name_levels(schema: Schema, j: int, own: list[int], others: list[int], limit: int | None) -> str:
@@ -121,7 +121,7 @@ class Entry(NamedTuple):
     is_cut: bool  # it has children, which are not listed
     on_path: bool
 
-# %% ../../nbs/716_plot_tree.ipynb #8dabb442
+# %% ../../nbs/716_plot_tree.ipynb #26afa53b
 def outline(
     fit: Any,
     m: int,
@@ -150,9 +150,7 @@ def outline(
         if jump == 0 or is_cut:
             continue
         j = question >> FLAG_BITS
-        taken = (
-            goes_right(point[j], threshold, question, tree.sets) if point is not None and on_path else None
-        )
+        taken = child(tree.nodes, tree.sets, node, point[j]) if point is not None and on_path else None
         for side, (words, left_over) in reversed(
             list(enumerate(_word_branches(schema, tree, node, levels, limit)))
         ):
@@ -161,7 +159,16 @@ def outline(
             )
             words = (words + " (or missing)" * bool(takes_gaps)) if words else "is missing"
             branch = f"{one_line(schema.labels[j], limit and 30)} {words}"
-            stack.append((node + jump + side, depth + 1, len(entries) - 1, branch, left_over, side == taken))
+            stack.append(
+                (
+                    node + jump + side,
+                    depth + 1,
+                    len(entries) - 1,
+                    branch,
+                    left_over,
+                    node + jump + side == taken,
+                )
+            )
     return entries
 
 # %% ../../nbs/716_plot_tree.ipynb #f1d34e8d

@@ -15,7 +15,7 @@ import numpy as np
 
 from .record import require
 
-# %% ../../nbs/809_migrations.ipynb #fd13e71d
+# %% ../../nbs/809_migrations.ipynb #fd17fe28
 def _from_format_1(old: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
     state = {_RENAMED_IN_2.get(name, name): value for name, value in old.items()}
     kind, estimate = state.pop("kind"), state.pop("estimate", None)
@@ -23,7 +23,14 @@ def _from_format_1(old: dict[str, Any], parameters: dict[str, Any]) -> dict[str,
         nodes = state.pop("trees.nodes")
         state |= {f"trees.{part}": nodes[part] for part in ("threshold", "jump", "question")}
         state["leaves.sizes"] = np.diff(state.pop("trees.start"))
-    state |= {"model": kind, "fit": kind, "training.sample_weight": None, "training.groups": None}
+    state |= {
+        "model": kind,
+        "fit": kind,
+        "training.sample_weight": None,
+        "training.groups": None,
+        "training.y_name": None,
+        "is_calibrated": False,
+    }
     if kind in ("boosted", "stage"):
         for name in ("leaves.sizes", "leaves.members", "leaves.row_weight"):
             state.pop(name, None)
