@@ -6,10 +6,10 @@
 __all__ = ['is_integer', 'check_integer', 'check_number', 'check_option', 'check_numbers', 'check_flag', 'check_count',
            'count_columns', 'check_seed', 'check_threads', 'store_parameters']
 
-# %% ../../nbs/806_parameters.ipynb #46bdf93a
+# %% ../../nbs/806_parameters.ipynb #07720828
 import math
 from collections.abc import Collection
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,10 @@ from sklearn.utils import check_random_state
 
 from ..runtime.threads import count_threads
 
-# %% ../../nbs/806_parameters.ipynb #3cb874a2
+# %% ../../nbs/806_parameters.ipynb #37219b07
 def is_integer(value: Any) -> bool:
     "True for an int or a NumPy integer, but not for a bool."
-    return isinstance(value, Integral) and not isinstance(value, bool)
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
 def check_integer(name: str, value: Any, low: int, high: int = 2**31 - 1) -> int:

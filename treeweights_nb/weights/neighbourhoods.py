@@ -170,8 +170,8 @@ class Neighbourhoods:
             training, splits, leaves, contributions, row_weight, record.value("leaves.divides_once", bool)
         )
 
-# %% ../../nbs/307_neighbourhoods.ipynb #a4027692
-@dataclass(frozen=True)
+# %% ../../nbs/307_neighbourhoods.ipynb #6b094289
+@dataclass(slots=True)
 class Neighbours:
     "The training rows that lie near each of some `points`, with their weights."
 
@@ -211,6 +211,8 @@ class Neighbours:
         of, roots = self.of, self.of.partition.roots
         if self.rows is not None and of.fills_all:  # the stored means include the row itself
             return self.weights().operator() @ of.averaged()
+        if reached is None and len(self.points) < 16:  # one row must be quick
+            reached = self.reached(slice(None))
         if reached is None:
             parts = [
                 self.means(self.reached(some)) for some in point_batches(len(self.points), len(roots) - 1)
