@@ -41,9 +41,13 @@ def strongest_links(fit: Fit, points: Array | None, k: int, n_threads: int) -> c
         matrix = fit.similarity(points, fit.training.X, n_threads, absent=fit.training.weight == 0)
     return matrix.build(sparse=True, top_k=k)
 
-# %% ../../nbs/702_neighbors.ipynb #26fe558f
-def neighbor_table(fit: Fit, X: Any, points: Array | None, k: int, n_threads: int) -> Any:
+# %% ../../nbs/702_neighbors.ipynb #7b6d3c09
+def neighbor_table(
+    fit: Fit, X: Any, points: Array | None, k: int, n_threads: int, features: Any, by: Any, return_std: bool
+) -> Any:
     "The `strongest_links` of the user's rows `X`, encoded as `points`, with their labels and responses."
+    if features is not None or by is not None or return_std:
+        raise NotImplementedError("neighbors does not take columns, by or return_std yet.")
     training, links = fit.training, strongest_links(fit, points, k, n_threads)
     queries = np.arange(links.shape[0]).repeat(np.diff(links.indptr))
     order = np.lexsort((-abs(links.data), queries))

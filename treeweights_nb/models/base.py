@@ -176,7 +176,7 @@ _COMPUTED = {
     "feature_importances_",
 }
 
-# %% ../../nbs/403_base.ipynb #25fe6ebc
+# %% ../../nbs/403_base.ipynb #771bca7f
 class TreeModel(Estimator):
     "The methods of every tree, forest and boosted model."
 
@@ -304,16 +304,33 @@ class TreeModel(Estimator):
         "`similarity(X0, X1)` as a SciPy `LinearOperator`, which never builds the matrix."
         return self._similarity(X0, X1).operator()
 
-    def neighbors(self, X: Any = None, k: int = 10, *, oob: bool = False) -> Any:
+    def neighbors(
+        self,
+        X: Any = None,
+        k: int = 10,
+        *,
+        oob: bool = False,
+        columns: Any = None,
+        by: Any = None,
+        return_std: bool = False,
+    ) -> Any:
         """The training rows that count most in the prediction for each row of `X`, heaviest first.
 
         Parameters
         ----------
         X : table of m rows, or None for the training rows
         k : int
-            The most rows to list for each query. Rows of weight 0 are never listed.
+            The most rows, or labels, to list for each query. Those of weight 0 are never listed.
         oob : bool
-            For the training rows of a forest, use only the trees whose sample left the row out.
+            For the training rows, use only the trees that never saw the row.
+        columns : a feature's name or position, or a list of them, optional
+            Also show these features of each row, as the model read them.
+        by : a feature's name or position, or one label for each training row, optional
+            Add up the weights by label. A column named after `by`, or else `label`, takes the place of `row`,
+            and `y` is left out.
+        return_std : bool
+            Add the column `std`: the Monte Carlo error of each weight, which is how far it would typically move
+            under another `random_state`. It is for forests, whose trees are independent.
 
         Returns
         -------
@@ -329,7 +346,8 @@ class TreeModel(Estimator):
         [(0, 2, 0.5, 8.0), (0, 3, 0.5, 9.0)]
         """
         k, points = check_integer("k", k, 1), self._queries(X, oob)
-        return neighbor_table(self.fit_, X, points, k, self._threads)
+        return_std = check_flag("return_std", return_std)
+        return neighbor_table(self.fit_, X, points, k, self._threads, columns, by, return_std)
 
     def _queries(self, X: Any, oob: bool) -> Array | None:
         "The encoded rows of `X`, or the training rows; None if these are asked about out of bag."
