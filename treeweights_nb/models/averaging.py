@@ -32,7 +32,7 @@ from ..targets.mean import Mean
 from ..targets.polynomial import Polynomial
 from ..targets.quantile import Distribution, Draws, Quantile
 
-# %% ../../nbs/404_averaging.ipynb #17934914
+# %% ../../nbs/404_averaging.ipynb #896fc868
 class WeightedMethods(TreeModel):
     "Distributions and local fits, for any regression tree or forest."
 
@@ -87,25 +87,41 @@ class WeightedMethods(TreeModel):
 
     @only_for(classes=False)
     def predict_local_linear(
-        self, X: Any = None, features: Any = None, ridge: float | None = None, return_slopes: bool = False
-    ) -> Array | tuple[Array, Array]:
+        self,
+        X: Any = None,
+        features: Any = None,
+        ridge: float | None = None,
+        return_slopes: bool = False,
+        *,
+        return_std: bool = False,
+    ) -> Any:
         """Predict each row of `X` from a plane fitted with its weights.
+
+        By default the columns and the ridge are chosen out of bag, on the first call. Where no plane clearly
+        helps, the slopes are 0 and the result is the weighted mean.
 
         Parameters
         ----------
         X : table of m rows, or None for the training rows of a forest, out of bag
         features : list of p column names or positions, optional
-            The columns that get a slope; by default all numeric ones. The work grows as p squared. A missing
-            value stands at its column's local mean.
+            The columns that get a slope. By default they are chosen among the p numeric ones, or are all of
+            those if `ridge` is given. The work grows as the square of their number. A missing value stands at
+            its column's local mean.
         ridge : float, optional
-            The penalty on standardised slopes: 0 is least squares, and 1 halves a slope. By default p over the
-            query's effective sample size.
+            The penalty on standardised slopes: 0 is least squares, and 1 halves a slope. The one that is chosen
+            suits the values, so give a small one if you want the slopes themselves. With no out-of-bag rows it
+            is the number of slopes over the query's effective sample size.
         return_slopes : bool
+        return_std : bool
+            For honest forests, also return standard errors, which take the columns and the ridge as given.
 
         Returns
         -------
         values : ndarray of shape (m,), or (m, outputs) if `y` had columns
-        slopes : ndarray of shape (m, p) or (m, outputs, p), if asked for
+        slopes : ndarray of shape (m, p) or (m, outputs, p), with `return_slopes`
+            0 for a column that was not chosen.
+        errors of the values, and then of any slopes : ndarrays of the same shapes, with `return_std`
+            NaN for a column that was not chosen.
 
         Examples
         --------
@@ -113,14 +129,13 @@ class WeightedMethods(TreeModel):
         >>> DecisionTree(max_depth=0).fit([0, 1, 2], [0, 2, 4]).predict_local_linear([5], ridge=0).round(6)
         array([10.])
         """
-        columns, return_slopes = (
-            choose_features(features, self.fit_.training.schema),
-            check_flag("return_slopes", return_slopes),
-        )
-        planes = self._estimate(
-            LocalLinear(columns, None if ridge is None else check_number("ridge", ridge, "[0, inf)")), X
-        )
-        return (planes[..., 0], planes[..., 1:]) if return_slopes else planes[..., 0]
+        columns = choose_features(features, self.fit_.training.schema)
+        ridge = None if ridge is None else check_number("ridge", ridge, "[0, inf)")
+        target = LocalLinear(columns, ridge, features is None, check_flag("return_slopes", return_slopes))
+        found, results = self._estimate(target, X, return_std), []
+        for terms in found if return_std else [found]:
+            results += [terms[..., 0], terms[..., 1:]] if return_slopes else [terms[..., 0]]
+        return tuple(results) if len(results) > 1 else results[0]
 
     def _estimate(self, target: Target | None, X: Any, return_std: bool = False) -> Any:
         "The estimates of `target`, or of the model's own, less the axis of outputs if `y` came without one."
