@@ -116,7 +116,9 @@ def test_label_issues_find_flipped_credit_ratings():
         flipped = np.random.default_rng(seed).permutation(len(good)) < len(good) * 0.05
         model = RandomForest("Classification", random_state=seed).fit(credit, good ^ flipped)
         scores.append(roc_auc_score(flipped, label_issues(model)))
-    assert np.mean(scores) >= 0.85
+    # Within a class, flipped labels can be told no better than the classes themselves can.
+    clean = RandomForest("Classification", random_state=0).fit(credit, good)
+    assert np.mean(scores) >= roc_auc_score(good, clean.oob_prediction_[:, 1]) > 0.8
 
 
 @pytest.mark.parametrize("task", ["Regression", "Quantile", "Gradient"])
@@ -127,11 +129,50 @@ def test_a_mistyped_number_is_the_top_issue(task, unit):
     assert label_issues(RandomForest(task, n_estimators=40, random_state=0).fit(x, response)).argmax() == 77
 
 
+def test_a_residual_is_judged_by_the_noise_around_it_and_calibrating_changes_nothing():
+    rng = np.random.default_rng(0)
+    x = np.linspace(0, 1, 1000)
+    response = np.where(x < 0.5, 0.1, 3) * rng.normal(size=1000) + 1.5 * (np.arange(1000) == 200)
+    model = RandomForest(n_estimators=40, random_state=0).fit(x, response)
+    scores = label_issues(model)
+    assert scores.argmax() == 200 and (abs(response - model.oob_prediction_) > 1.5).sum() > 200
+    assert_array_equal(label_issues(model.calibrate(x, response[::-1])), scores)
+
+
 def test_outlier_scores_follow_breimans_formula():
     model = forest("Classification")
     raw = pd.Series(1 / (model.similarity() ** 2 * (labels[:, None] == labels)).sum(axis=1))
     expected = raw.groupby(labels).transform(lambda r: (r - r.median()) / (r - r.median()).abs().mean())
     assert_allclose(outlier_scores(model), expected, atol=1e-10)
+
+
+def test_outlier_scores_count_rows_by_their_weights_in_each_of_many_classes():
+    weight, many = np.random.default_rng(1).lognormal(size=N), y.argsort().argsort() // 8
+    model = RandomForest("Classification", n_estimators=20, class_weight="balanced", random_state=0)
+    scores, S = outlier_scores(model.fit(X, many, weight)), model.similarity() - np.eye(N)
+    for label in range(19):
+        own = weight[many == label] / weight[many == label].mean()
+        raw = 1 / (1 + S[np.ix_(many == label, many == label)] ** 2 @ own)
+        raw -= np.quantile(raw, 0.5, weights=own, method="inverted_cdf")
+        assert_allclose(scores[many == label], raw / np.average(abs(raw), weights=own), atol=1e-9)
+    assert prototypes(model, 1).y.tolist() == list(range(19))
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_the_suspects_are_not_simply_the_rare_class(class_weight):
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=(4000, 3))
+    event = rng.random(4000) < 1 / (1 + np.exp(3.5 - data[:, 0]))
+    model = RandomForest("Classification", min_samples_leaf=10, class_weight=class_weight, random_state=0)
+    scores = label_issues(model.fit(data, event))
+    assert event[np.argsort(-scores)[: event.sum()]].mean() < 0.5
+    assert np.corrcoef(scores[event], data[event, 0])[0, 1] < -0.5  # events at low risk are the doubtful ones
+
+
+def test_a_class_of_one_row_is_suspect_and_casts_no_doubt_on_the_rest():
+    kinds = np.r_[2, np.arange(1, 200) // 100]
+    scores = label_issues(RandomForest("Classification", random_state=0).fit(np.arange(200), kinds))
+    assert scores[0] == 1 and np.median(scores) == 0
 
 
 def test_each_prototype_adds_the_most_coverage():
@@ -201,7 +242,9 @@ def test_importance_is_the_rise_in_loss_on_new_rows_of_the_weighted_population(t
     rng = np.random.default_rng(0)
     data = rng.uniform(-1, 1, (4000, 3))
     response, weight = 2 * data[:, 0] + data[:, 1] + rng.normal(size=4000) / 3, np.exp(3 * data[:, 0])
-    model = RandomForest(task, n_estimators=40, random_state=0).fit(data[:2000], response[:2000], weight[:2000])
+    model = RandomForest(task, n_estimators=40, random_state=0).fit(
+        data[:2000], response[:2000], weight[:2000]
+    )
     new = 2000 + rng.choice(2000, 4000, p=weight[2000:] / weight[2000:].sum())
     tables = [np.where(np.arange(3) == j, data[rng.permutation(new)], data[new]) for j in range(4)]
     *shuffled, intact = (np.mean(abs(model.predict(table) - response[new]) ** power) for table in tables)
@@ -248,7 +291,8 @@ def test_a_constant_response_gives_finite_answers(call, task):
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda: label_issues(GradientBoosting()), TypeError, "RandomForest"),
+        (lambda: label_issues(GradientBoosting(n_estimators=2).fit(X, y)), ValueError, "out of bag"),
+        (lambda: outlier_scores(GradientBoosting()), TypeError, "RandomForest"),
         (lambda: label_issues(forest(sampling=None)), ValueError, "out of bag"),
         (lambda: permutation_importance(forest(sampling=None)), ValueError, "out of bag"),
         (lambda: permutation_importance(causal_forest()), TypeError, "effect"),

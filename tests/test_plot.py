@@ -172,7 +172,12 @@ def test_the_training_curve_is_that_of_smaller_forests(response, settings, group
 
 @pytest.mark.parametrize(
     ("name", "label"),
-    [("classes", "Brier score"), ("outputs", "squared error"), ("median", "absolute error"), ("causal", "gain")],
+    [
+        ("classes", "Brier score"),
+        ("outputs", "squared error"),
+        ("median", "absolute error"),
+        ("causal", "gain"),
+    ],
 )
 def test_the_importance_plot_names_its_measure(name, label):
     assert label in plot.plot_importance(model(name)).get_xlabel()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['similarity_times', 'embed']
 
-# %% ../../nbs/708_embedding.ipynb #34754ca3
+# %% ../../nbs/708_embedding.ipynb #994738f5
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,8 +19,8 @@ from ..models.base import TreeModel
 from ..runtime.jit import Array, kernel, unsigned
 from ..runtime.threads import in_parallel, slices
 from ..support.parameters import check_integer
-from ..trees.layout import Trees
-from ..trees.traversal import find_leaves, point_batches
+from ..trees.partition import Partition
+from ..trees.traversal import point_batches
 
 # %% ../../nbs/708_embedding.ipynb #b1695d1e
 @kernel
@@ -33,8 +33,8 @@ def _pour_and_read(sources: Array, readers: Array, v: Array, totals: Array, out:
         for i in range(len(out)):
             out[i] += totals[unsigned(readers[m, i])]
 
-# %% ../../nbs/708_embedding.ipynb #968fda3b
-def similarity_times(trees: Trees, sources: Array, readers: Array, v: Array, n_threads: int) -> Array:
+# %% ../../nbs/708_embedding.ipynb #dadcb214
+def similarity_times(trees: Partition, sources: Array, readers: Array, v: Array, n_threads: int) -> Array:
     "`S @ v`, where the columns of S reach the `(trees, n)` leaves `sources` and its rows reach `readers`."
 
     def add_trees(some: slice) -> Array:
@@ -64,7 +64,7 @@ def _slow_axes(times: Callable[[Array], Array], n: int, n_components: int) -> tu
     axes = vectors / constant - (vectors @ constant)[:, None]
     return axes * np.where(axes.max(axis=1) >= -axes.min(axis=1), 1, -1)[:, None], jump
 
-# %% ../../nbs/708_embedding.ipynb #c181ad0a
+# %% ../../nbs/708_embedding.ipynb #a86b1266
 def embed(model: TreeModel, X: Any = None, n_components: int = 2) -> Any:
     """Coordinates in a diffusion map of the model's similarity.
 
@@ -93,13 +93,13 @@ def embed(model: TreeModel, X: Any = None, n_components: int = 2) -> Any:
     rows = fit.training.X[fit.training.weight > 0]
     points, key = model._encode_or_training(X), ("axes", n_components)
     n_components = check_integer("n_components", n_components, 1, min(len(rows) - 1, 500))
-    leaves = find_leaves(fit.trees, rows, n_threads)
-    times = partial(similarity_times, fit.trees, leaves, n_threads=n_threads)
+    leaves = fit.partition.leaves(rows, n_threads)
+    times = partial(similarity_times, fit.partition, leaves, n_threads=n_threads)
     if key not in fit.memo:
         fit.memo[key] = _slow_axes(partial(times, leaves), len(rows), n_components)
     (axes, jump), Z = fit.memo[key], np.empty((len(points), n_components))
-    for some in point_batches(len(points), fit.trees.n_trees):
-        readers = find_leaves(fit.trees, points[some], n_threads)
+    for some in point_batches(len(points), fit.partition.n_trees):
+        readers = fit.partition.leaves(points[some], n_threads)
         degree, *sums = (times(readers, v) + jump * v.mean() for v in (np.ones(len(rows)), *axes.copy()))
         Z[some] = np.transpose(sums / degree)
     return keyed(Z, query_index(fit.training, X, len(points)), [f"axis {k + 1}" for k in range(n_components)])
