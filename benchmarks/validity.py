@@ -53,7 +53,7 @@ def panels():
 
 
 def weighted_designs():
-    """Unequal samples of real populations, weighted by one over the chance of being drawn."""
+    """Unequal samples of real populations, weighted by one over their chances; and averages of unequal size."""
     earnings = table("AER", "CPSSW8", "earnings")
     flights = table("openintro", "nycflights", "arr_delay", ["tailnum", "flight"])
     pupils = table("mlmRev", "Chem97", "gcsescore", ["lea", "school", "student", "gcsecnt"])
@@ -68,6 +68,11 @@ def weighted_designs():
             drawn = rng.random(len(y)) < (p := chance(X, y))
             results.append(judge(X[drawn], y[drawn], rng.random(drawn.sum()) < 2 / 3, 1 / p[drawn]))
         yield name, results
+    X, y = table("wooldridge", "meap01", "math4", ["dcode", "bcode"])
+    yield (
+        "meap01, schools weighted by enrolment",
+        [judge(X, y, train, X.enroll.to_numpy()) for train in splits(np.arange(len(y)))],
+    )
 
 
 def rare_classes():
@@ -107,7 +112,7 @@ def widths():
         ("AER", "CollegeDistance", "score", []),
         ("ISLR", "College", "Outstate", []),
         ("AER", "HousePrices", "price", []),
-        ("ISLR2", "Bikeshare", "bikers", ["casual", "registered"]),
+        ("AER", "CreditCard", "income", []),
         ("wooldridge", "k401ksubs", "nettfa", []),
     ]:
         (X, y), results = table(package, name, response, drop), []

@@ -119,6 +119,38 @@ def test_sets_cover_each_class_and_marginal_ones_the_whole(class_weight):
     assert np.mean(marginal) == pytest.approx(0.9, abs=0.015)
 
 
+def test_default_forests_rule_a_rare_class_out_where_it_is_unlikely(tmp_path):
+    found = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(8000, 3))
+        y = rng.random(8000) < 1 / (1 + np.exp(5 - 2 * X[:, 0]))
+        forest = RandomForest("Classification", random_state=seed).fit(X[:4000], y[:4000])
+        sets = forest.predict_set(X[4000:])
+        found.append([sets[y[4000:], 1].mean(), sets[~y[4000:], 0].mean(), sets[:, 1].mean()])
+    rare, common, kept = np.mean(found, axis=0)
+    assert rare > 0.88 and common > 0.88 and kept < 0.45
+    forest.calibrate(X[4000:], y[4000:]).save(tmp_path / "forest")
+    assert_array_equal(load(tmp_path / "forest").predict_set(X), forest.predict_set(X))
+
+
+def test_intervals_cover_on_a_discrete_table():
+    found = []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        X = rng.integers(4, size=(9000, 3))
+        y = X[:, 0] + rng.normal(size=9000)
+        found.append(
+            misses(
+                RandomForest(n_estimators=300, random_state=seed)
+                .fit(X[:4000], y[:4000])
+                .predict_interval(X[4000:]),
+                y[4000:],
+            ).sum()
+        )
+    assert np.mean(found) == pytest.approx(0.1, abs=0.012)
+
+
 def test_a_class_that_calibration_lacks_is_never_ruled_out():
     x, labels = np.arange(90.0), np.repeat(["a", "b", "c"], 30)
     tree = DecisionTree("Classification").fit(x, labels).calibrate(x[30:], np.char.upper(labels[30:]))

@@ -5,33 +5,45 @@
 # %% auto #0
 __all__ = ['MOST_ROWS', 'calibrate_sets', 'learn_calibration', 'calibration_of', 'CalibratedModel', 'OutOfBagModel']
 
-# %% ../../nbs/505_sets.ipynb #39ad12e5
+# %% ../../nbs/505_sets.ipynb #afc91ada
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.metrics import r2_score
 
+from ..criteria import Gini
 from ..data.responses import read_labels
 from ..data.training import Training, read_training
 from ..fitted.base import Fit
-from ..fitted.calibration import Calibration, Scores
-from ..forest.intervals import calibrate_intervals
+from ..fitted.calibration import Calibration, Scores, SmallForest, smoothed
+from ..forest.intervals import calibrate_intervals, grow_small_forest
 from .base import TreeModel, only_for
 from ..runtime.jit import Array
 from ..support.parameters import check_flag, check_number
+from ..trees.partition import Splits
 
-# %% ../../nbs/505_sets.ipynb #a2b2fbe1
-def calibrate_sets(unseen: Training, probabilities: Array) -> Calibration:
-    "From rows of positive weight and their `(n, classes)` probabilities."
-    labels = unseen.y[:, 0].astype(np.intp)
-    scores = -probabilities[np.arange(len(labels)), labels]
-    members = [*(labels == k for k in range(unseen.n_classes)), np.ones(len(labels), bool)]
+# %% ../../nbs/505_sets.ipynb #9424a76f
+def calibrate_sets(unseen: Training, probabilities: Array, stands_for: Array, n_threads: int) -> Calibration:
+    "From rows of positive weight and their `(n, classes)` probabilities. A row `stands_for` so many of its class."
+    labels, smoother = unseen.y[:, 0].astype(np.intp), None
+    own = np.arange(len(labels)), labels
+    if np.any(np.bincount(labels, probabilities[own] == 0) > np.bincount(labels) / 50) and len(labels) >= 100:
+        trees, reached = grow_small_forest(unseen, Gini(), n_threads)
+        shares = trees.value if isinstance(trees.value, np.ndarray) else trees.value.toarray()
+        smoother = SmallForest(Splits(*trees[:4]), shares)
+        probabilities = smoothed(probabilities, smoother.means(reached))
+    members, weight = (
+        [*(labels == k for k in range(unseen.n_classes)), slice(None)],
+        unseen.weight * stands_for,
+    )
     return Calibration(
-        [Scores.of(scores[some], unseen.weight[some], unseen.units[some]) for some in members], []
+        [Scores.of(-probabilities[own][some], weight[some], unseen.units[some]) for some in members],
+        [],
+        smoother,
     )
 
-# %% ../../nbs/505_sets.ipynb #35162dee
+# %% ../../nbs/505_sets.ipynb #d8fd3e8e
 MOST_ROWS = 10_000
 
 
@@ -49,7 +61,7 @@ def learn_calibration(rows: Training, usable: Array, predict: Any, fit: Fit, n_t
     if not rows.n_classes:
         return calibrate_intervals(unseen, predicted, fit.training.y[fit.training.weight > 0], n_threads)
     stands_for = np.maximum(sizes / most, 1)[unseen.y[:, 0].astype(np.intp)]
-    return calibrate_sets(replace(unseen, weight=unseen.weight * stands_for), predicted)
+    return calibrate_sets(unseen, predicted, stands_for, n_threads)
 
 # %% ../../nbs/505_sets.ipynb #66b7d9e6
 def calibration_of(fit: Fit, n_threads: int) -> Calibration:
@@ -65,7 +77,7 @@ def calibration_of(fit: Fit, n_threads: int) -> Calibration:
         )
     return fit.calibration or fit.memo["calibration"]
 
-# %% ../../nbs/505_sets.ipynb #da5a7c51
+# %% ../../nbs/505_sets.ipynb #05c14fe2
 class CalibratedModel(TreeModel):
     "Intervals and sets, from rows that the model has not seen."
 
@@ -121,7 +133,7 @@ class CalibratedModel(TreeModel):
         array([[ True, False],
                [False,  True]])
         """
-        return self._sets(self._predicted(X)[1], level, by_class)
+        return self._sets(*self._predicted(X), level, by_class)
 
     def calibrate(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Calibrate intervals or sets on these rows, which the model must not have been fitted on, and return it.
@@ -150,9 +162,11 @@ class CalibratedModel(TreeModel):
             calibration.intervals(points, predicted, level, self._threads), axis=1
         )
 
-    def _sets(self, probabilities: Array, level: float, by_class: bool) -> Array:
+    def _sets(self, points: Array, probabilities: Array, level: float, by_class: bool) -> Array:
         level, by_class = check_number("level", level, "(0, 1)"), check_flag("by_class", by_class)
-        return calibration_of(self.fit_, self._threads).sets(probabilities, level, by_class)
+        return calibration_of(self.fit_, self._threads).sets(
+            points, probabilities, level, by_class, self._threads
+        )
 
     def _new_rows(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Training:
         "Labelled rows in the encoding of the training rows, classes included."
