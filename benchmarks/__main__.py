@@ -12,7 +12,17 @@ from pathlib import Path
 
 from benchmarks import harness, workloads
 
-SUITES = ("forests", "weights", "boosting", "estimators", "explain", "tables", "calls", "first_call")
+SUITES = (
+    "forests",
+    "weights",
+    "boosting",
+    "estimators",
+    "explain",
+    "questions",
+    "tables",
+    "calls",
+    "first_call",
+)
 PACKAGES = (
     "numpy numba scikit-learn scikit-learn-intelex ydf lightgbm xgboost-cpu"
     " forestgeom adaXT quantile-forest econml shap"

@@ -42,8 +42,10 @@ def expected_failures(model):
             "check's 15 x 30 table is full of equal splits, among which a random draw decides."
         ),
     }
-    if isinstance(model, DecisionTree) and is_classifier(model):
-        reasons["check_class_weight_classifiers"] = "Weights cannot change a pure leaf; see the test below."
+    if isinstance(model, DecisionTree | RandomForest) and is_classifier(model):
+        reasons["check_class_weight_classifiers"] = (
+            "Weights cannot help a class that has no row nearby; see the test below."
+        )
     return reasons
 
 
@@ -55,7 +57,8 @@ def test_scikit_learns_checks(model):
 
 
 def test_class_weights_pass_the_check_once_leaves_are_mixed():
-    check_class_weight_classifiers("DecisionTree", DecisionTree("Classification", min_samples_leaf=10))
+    for kind in DecisionTree, RandomForest:
+        check_class_weight_classifiers(kind.__name__, kind("Classification", min_samples_leaf=10))
 
 
 @pytest.mark.parametrize(

@@ -43,9 +43,11 @@ def count_threads(n_jobs: int | None) -> int:
     "The threads that `n_jobs` asks for: `None` is one, -1 every core on offer, -2 all but one."
     return 1 if n_jobs is None else int(n_jobs) if n_jobs > 0 else max(_share_of_cores() + 1 + int(n_jobs), 1)
 
-# %% ../../nbs/903_threads.ipynb #5bf9831a
+# %% ../../nbs/903_threads.ipynb #0415f6c4
 def slices(length: int, size: int) -> list[slice]:
     "`range(length)` in nearly equal pieces of at most `size`."
+    if 0 < length <= size:
+        return [slice(0, length)]
     count = -(-length // max(size, 1))
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
 

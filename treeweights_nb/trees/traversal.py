@@ -65,7 +65,7 @@ def _walk(
             else:
                 n_sweeps = _descend(tree, sets, points, d, at, walking, n_sweeps, MISSING_RIGHT | IS_SET)
 
-# %% ../../nbs/208_traverse.ipynb #a570897e
+# %% ../../nbs/208_traverse.ipynb #12d6b467
 def find_leaves(trees: Trees, X: Array, n_threads: int = 1) -> Array:
     "The `(trees, points)` int32 leaf ids of the rows of the C-ordered float64 matrix `X`."
     leaves, (n, d) = np.empty((trees.n_trees, len(X)), np.int32), X.shape
@@ -75,6 +75,9 @@ def find_leaves(trees: Trees, X: Array, n_threads: int = 1) -> Array:
         roots, x, walking = trees.roots[some], X[points].reshape(-1), np.empty(_BLOCK, np.uint32)
         _walk(roots, trees.nodes, trees.sets, x, d, leaves[some].view(np.uint32), points.start, walking)
 
+    if leaves.size <= 1024:  # dividing the work would take longer than doing it
+        walk((slice(None), slice(0, n)))
+        return leaves
     batch = min(max(2**15 // d, 2 * len(trees.nodes) // trees.n_trees // max(d // 8, 1), 32), 2**15, n)
     groups, batches = slices(trees.n_trees, _PIECE // max(batch, 1)), slices(n, batch)
     in_parallel(walk, [(some, points) for points in batches for some in groups], n_threads)
