@@ -213,6 +213,12 @@ def test_local_linear_with_extreme_features_and_a_constant_response(data):
         forest.predict_local_linear(X, return_std=True)
 
 
+def test_local_linear_is_missing_where_no_row_is_out_of_bag(data):
+    forest = RandomForest(n_estimators=3, sampling="subsample", max_samples=1.0).fit(*data)
+    with pytest.warns(UserWarning, match="every tree's sample"):
+        assert np.isnan(forest.predict_local_linear()).all()
+
+
 def test_bad_requests(data):
     tree = DecisionTree("Gradient").fit(*data)
     for order in (3, -1, 0.5, [[1]]):

@@ -6,18 +6,18 @@
 __all__ = ['Moments', 'local_moments', 'solve_ridge', 'Planes', 'planes_around', 'surest_saving', 'choose_plane',
            'choose_features', 'LocalLinear']
 
-# %% ../../nbs/507_local_linear.ipynb #1608d2e8
+# %% ../../nbs/507_local_linear.ipynb #575a3569
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from ..data.schema import Schema
-from ..runtime.jit import Array, kernel
+from ..runtime.jit import Array, kernel, unsigned
 from ..runtime.threads import slices
 from . import Target
 from .variance import errors_from_influence
@@ -85,7 +85,7 @@ def solve_ridge(covariances: Array, offsets: Array, ridge: Array, right: Array) 
     gram[:, diagonal, diagonal] += np.maximum(ridge, 1e-12)[:, None]  # collinear columns share their slope
     return np.linalg.solve(gram, right * scale) * scale
 
-# %% ../../nbs/507_local_linear.ipynb #40b5cd7e
+# %% ../../nbs/507_local_linear.ipynb #dedd1151
 @dataclass(frozen=True)
 class Planes:
     "The planes around some queries. Their `moments` are those of the columns with slopes, and then the responses."
@@ -112,9 +112,14 @@ class Planes:
         penalty = self._ridges(p, ridge)[query] * np.vecdot(away * leverage, away * slopes)
         return (residual * (np.vecdot(z, leverage) + (term == 0)) - penalty) * units[query, p + output]
 
+    @cached_property
+    def squared_weights(self) -> Array:
+        "One over each query's effective number of neighbours."
+        return self.weights.power(2).sum(axis=1)
+
     def _ridges(self, p: int, ridge: float | None) -> Array:
         if ridge is None:
-            return p * np.add.reduceat(self.weights.data**2, self.weights.indptr[:-1])
+            return p * self.squared_weights
         return np.full(len(self.offsets), ridge)
 
     def _solve(self, p: int, ridge: float | None, right: Array) -> Array:
@@ -122,7 +127,16 @@ class Planes:
             self.moments.covariances[:, :p, :p], self.offsets[:, :p], self._ridges(p, ridge), right
         )
 
-# %% ../../nbs/507_local_linear.ipynb #83288c0a
+# %% ../../nbs/507_local_linear.ipynb #3cd23d39
+@kernel
+def _gather(X: Array, columns: Array, y: Array, rows: Array, table: Array) -> None:
+    for t in range(len(rows)):
+        for j in range(len(columns)):
+            table[t, j] = X[unsigned(rows[t]), unsigned(columns[j])]
+        for k in range(y.shape[1]):
+            table[t, len(columns) + k] = y[unsigned(rows[t]), k]
+
+# %% ../../nbs/507_local_linear.ipynb #de7d052a
 def planes_around(near: Neighbours, columns: list[int], block: csr_array, rows: slice) -> Iterator[Planes]:
     "The planes for a `block` of the weights, a few megabytes at a time."
     X, y, p = near.training.X, near.training.y, len(columns)
@@ -131,7 +145,7 @@ def planes_around(near: Neighbours, columns: list[int], block: csr_array, rows: 
     for some in pieces:
         weights = block[some] if len(pieces) > 1 else block
         table = np.empty((weights.nnz, width))
-        table[:, :p], table[:, p:] = X[weights.indices[:, None], columns], y[weights.indices]
+        _gather(X, np.array(columns, np.int64), y, weights.indices, table)
         moments = local_moments(weights, table)
         with np.errstate(over="ignore"):
             offsets = np.nan_to_num(points[some] / moments.units[:, :p] - moments.means[:, :p])
