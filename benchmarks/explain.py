@@ -57,7 +57,7 @@ def forest_shap(workload, n_trees, min_leaf, n_rows):
 
 
 def boosting_shap(workload, n_rows):
-    ours = GradientBoosting(**SETTINGS).fit(workload.X, workload.y)
+    ours = GradientBoosting(n_estimators=100, **SETTINGS).fit(workload.X, workload.y)
     shape = {"max_depth": 0, "max_leaves": 31, "grow_policy": "lossguide", "min_child_weight": 20}
     peer = XGBRegressor(learning_rate=0.1, **shape, **SETTINGS).fit(workload.X, workload.y).get_booster()
     rows = workload.X_test[:n_rows]

@@ -23,7 +23,7 @@ def models(task, n_trees, **settings):
     settings |= {"random_state": 0, "n_jobs": THREADS}
     return {
         "forest": RandomForest(task, n_estimators=n_trees, **settings),
-        "boosting": GradientBoosting(task, **settings),
+        "boosting": GradientBoosting(task, n_estimators=100, **settings),
     }
 
 

@@ -48,7 +48,7 @@ def raw_of(model, X):
 
 
 def samples_of(model, n):
-    bits = model.fit_.in_sample
+    bits = model.fit_.in_sample[0]
     return np.unpackbits(bits, axis=1, count=n) if len(bits) else np.ones((model.n_estimators_, n))
 
 
@@ -135,10 +135,10 @@ def plain_refit(model, name, X, y, w, new):
         for k in range(len(start)):
             m, c = stage * len(start) + k, w * sampled
             curvature = h[:, k] * c if model.step == "newton" else c
-            tree, l2 = model.trees_.select(m, m + 1), model.l2_regularization
+            tree, l2 = model.trees_.select(m, m + 1), model.settings_[0]["l2_regularization"]
             values = node_values(tree, leaves[:, m], g[:, k] * c, curvature, l2, model.monotonic_cst or {})
-            raw[:, k] += model.learning_rate * sizes[m] * values[leaves[:, m]]
-            out[:, k] += model.learning_rate * sizes[m] * values[reached[:, m]]
+            raw[:, k] += model.settings_[0]["learning_rate"] * sizes[m] * values[leaves[:, m]]
+            out[:, k] += model.settings_[0]["learning_rate"] * sizes[m] * values[reached[:, m]]
     return out.squeeze()
 
 

@@ -3,6 +3,7 @@
 import multiprocessing
 import pickle
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -83,7 +84,7 @@ def test_a_rare_class_is_found():
     x[:25, 0] += 12
     x[:, 0] = x[:, 0].round()
     for labels in (np.arange(40_000) < 25, np.where(np.arange(40_000) < 25, 2, x[:, 1] > 0)):
-        model = GradientBoosting("Classification").fit(x, labels)
+        model = GradientBoosting("Classification", n_estimators=100).fit(x, labels)
         shares = model.predict_proba(x)[:, -1]
         assert shares[:25].min() > 0.9 and shares[25:].max() < 0.01
 
@@ -178,17 +179,17 @@ def test_a_subclass_of_a_loss_of_residuals_sees_the_responses_as_they_are():
     )
 
 
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("kind", ["counts", "two classes"])
-def test_rare_events_are_predicted_at_their_rate(kind, seed):
-    draw = np.random.default_rng(seed)
+@pytest.mark.parametrize(("seed", "n_estimators"), [(0, 100), (1, 100), (2, "auto")])
+@pytest.mark.parametrize("kind", ["counts", "two classes", "three classes"])
+def test_rare_events_are_predicted_at_their_rate(kind, seed, n_estimators):
+    draw, options = np.random.default_rng(seed), {"n_estimators": n_estimators, "random_state": 0}
     known, new = draw.normal(size=(2, 30_000, 5))
     events = draw.poisson(0.001 * np.exp(0.7 * known[:, 0]))
     if kind == "counts":
-        predicted = GradientBoosting(loss="poisson", n_estimators=100).fit(known, events).predict(new)
+        predicted = GradientBoosting(loss="poisson", **options).fit(known, events).predict(new)
     else:
         labels = np.where(events, 2, (known[:, 1] > draw.normal(size=30_000)) * (kind == "three classes"))
-        model = GradientBoosting("Classification", n_estimators=100).fit(known, labels)
+        model = GradientBoosting("Classification", **options).fit(known, labels)
         predicted = model.predict_proba(new)[:, -1]
     assert predicted.sum() == pytest.approx(events.sum(), rel=0.25)
 
@@ -198,7 +199,7 @@ def test_groups_are_drawn_and_set_aside_whole():
     model = GradientBoosting(n_estimators=6, subsample=0.6, n_iter_no_change=9, random_state=0)
     fit = model.fit(X, y, groups=[f"town {g}" for g in groups]).fit_
     assert sorted(np.bincount(groups[fit.rows], minlength=50)) == [0] * 5 + [8] * 45
-    for sample in np.unpackbits(fit.in_sample, axis=1, count=360):
+    for sample in np.unpackbits(fit.in_sample[0], axis=1, count=360):
         assert sorted(np.bincount(groups[fit.rows], sample, 50)) == [0] * 23 + [8] * 27
     np.testing.assert_allclose(model.predict_weights(X[:3]) @ y, model.predict(X[:3]))
 
@@ -308,7 +309,10 @@ def test_a_column_of_identifiers_does_little_harm(rows_per_level):
     target = x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]) + draw.normal(size=6000) / 2
     errors = [
         mean_squared_error(target[3000:], model.fit(x[:3000, :d], target[:3000]).predict(x[3000:, :d]))
-        for d, model in ((3, GradientBoosting()), (4, GradientBoosting(categorical_features=[3])))
+        for d, model in (
+            (3, GradientBoosting(n_estimators=100)),
+            (4, GradientBoosting(n_estimators=100, categorical_features=[3])),
+        )
     ]
     assert errors[1] < 1.1 * errors[0]
 
@@ -331,7 +335,7 @@ def test_raw_tables_do_as_well_as_lightgbm(package, name, target):
     )
     for fold in range(1 if name == "flights" else 4):
         test = np.arange(len(frame)) % 4 == fold
-        ours = GradientBoosting("Classification" if classify else "Regression").fit(
+        ours = GradientBoosting("Classification" if classify else "Regression", n_estimators=100).fit(
             frame[~test], response[~test]
         )
         peer = (lightgbm.LGBMClassifier if classify else lightgbm.LGBMRegressor)(verbose=-1, n_jobs=1)
@@ -352,7 +356,7 @@ def test_class_weights_are_sample_weights_and_validation_is_stratified():
         model.set_params(class_weight={"rare": 4}).fit(X, labels).predict_proba(X), expected
     )
     assert np.unique(labels[model.fit_.rows], return_counts=True)[1].tolist() == [342, 18]
-    with pytest.raises(ValueError, match="do not occur in y"):
+    with pytest.raises(ValueError, match="y_val holds the labels"):
         model.fit(X, labels, X_val=X[:1], y_val=["other"])
 
 
@@ -368,6 +372,7 @@ def fit_and_predict(_=None):
     return GradientBoosting(n_estimators=10, n_jobs=2).fit(np.tile(X, (10, 1)), np.tile(y, 10)).predict(X)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_fits_in_many_threads_and_after_a_fork():
     expected, before = fit_and_predict(), threading.active_count()

@@ -95,11 +95,16 @@ def test_boosted_classes_equal_brute_force():
         (DecisionTree("Classification"), np.zeros_like, "predict_proba"),
         (RandomForest(leaf_rows="all", criterion="poisson"), np.exp, "predict"),
         (RandomForest("Classification", class_weight="balanced"), lambda y: y > 1, "predict_proba"),
-        (GradientBoosting(subsample=0.5), lambda y: y, "predict"),
-        (GradientBoosting(loss="absolute_error", max_bins=None), lambda y: y, "predict"),
-        (GradientBoosting(loss="poisson"), np.exp, "log"),
-        (GradientBoosting("Classification"), lambda y: y > 1, "decision_function"),
-        (GradientBoosting("Classification"), lambda y: np.digitize(y, [0, 1]), "decision_function"),
+        (GradientBoosting(), lambda y: y, "predict"),
+        (GradientBoosting(n_estimators=100, subsample=0.5), lambda y: y, "predict"),
+        (GradientBoosting(n_estimators=100, loss="absolute_error", max_bins=None), lambda y: y, "predict"),
+        (GradientBoosting(n_estimators=100, loss="poisson"), np.exp, "log"),
+        (GradientBoosting("Classification", n_estimators=100), lambda y: y > 1, "decision_function"),
+        (
+            GradientBoosting("Classification", n_estimators=100),
+            lambda y: np.digitize(y, [0, 1]),
+            "decision_function",
+        ),
     ],
 )
 def test_values_and_base_sum_to_the_raw_prediction(model, target, raw):

@@ -260,6 +260,8 @@ def test_a_gap_first_seen_at_predict_joins_the_heavier_side(name):
 def test_one_row_one_class_or_a_constant_response(name, n_rows):
     model = zoo.make(name, **{"n_iter_no_change": None} if "boosted" in name else {})
     names = zoo.asked_of(model) - ({"intervals", "sets"} if n_rows == 1 else set())
+    if n_rows == 1 and name == "boosted average":  # one row makes no folds
+        names = {question for question in names if not question.startswith("out-of-bag")}
     answers = zoo.answers(zoo.fit(model, X[:n_rows], np.full(n_rows, 2.5)), queries, names)
     assert set(answers["predict"]) == {"high" if is_classifier(model) else 2.5}
     assert np.all(answers.get("quantiles", 2.5) == 2.5)
@@ -355,7 +357,7 @@ def test_the_weights_law_holds_on_raw_tables(name):
 def test_boosting_on_raw_tables_is_as_accurate_as_lightgbm(name):
     rows, response, task = real(name)
     peer = (lightgbm.LGBMRegressor if task == "Regression" else lightgbm.LGBMClassifier)(verbose=-1, n_jobs=1)
-    ours = held_out_error(GradientBoosting(task, random_state=0), rows, response)
+    ours = held_out_error(GradientBoosting(task, n_estimators=100, random_state=0), rows, response)
     theirs = held_out_error(peer, with_categories(rows), response)
     assert ours <= 1.03 * theirs
 

@@ -25,6 +25,7 @@ MODELS = {
     "boosted classes": (GradientBoosting, BOOSTED | {"task": "Classification", "n_iter_no_change": 3}),
     "boosted huber": (GradientBoosting, BOOSTED | {"loss": "huber", "monotonic_cst": {0: -1}}),
     "boosted exact": (GradientBoosting, BOOSTED | {"loss": "quantile", "quantile": 0.8, "max_bins": None}),
+    "boosted average": (GradientBoosting, {"max_leaf_nodes": 4, "learning_rate": 0.5}),
     "causal": (CausalForest, FOREST),
 }
 ONE_OF_EACH = ["tree", "forest", "boosted", "causal"]
@@ -109,6 +110,9 @@ def _asked_of_boosting(model):
     loss = getattr(model.loss, "is_smooth", model.loss)  # a name, or whether a loss object is smooth
     is_linear = not is_classifier(model) and loss in (None, "mse") and not model.monotonic_cst
     names = {"stages", "training loss", "shapley values"} | (OF_WEIGHTS if is_linear else set())
+    if model.n_estimators == "auto":
+        names |= {"out-of-bag predictions", "out-of-bag similarity"} | (OUT_OF_BAG if is_linear else set())
+        names |= set() if is_classifier(model) else {"intervals"}
     return names | (set() if loss in ("absolute_error", "quantile", False) else {"influence"})
 
 

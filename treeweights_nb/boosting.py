@@ -5,68 +5,87 @@
 # %% auto #0
 __all__ = ['GradientBoosting']
 
-# %% ../nbs/602_boosting.ipynb #9cf176fd
+# %% ../nbs/602_boosting.ipynb #51df2b20
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
+from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.metaestimators import available_if
 
+from .boost.average import fit_average
 from .boost.fit import BoostedFit, TreeSum
+from .boost.rows import Rows, read_offset
 from .boost.settings import read_settings
-from .boost.training import boost, read_validation
-from .data.responses import check_same_rows, read_groups
-from .data.training import read_training
+from .boost.training import fit_booster
+from .data.responses import class_weights
+from .data.training import Training, read_training
 from .decision_tree import DecisionTree
 from .fitted.base import Fit
-from .models.base import Estimator, TreeModel
+from .models.base import Estimator, only_for
+from .models.held_out import OutOfBagModel, read_new_rows
 from .runtime.jit import Array
 from .support.parameters import store_parameters
 
-# %% ../nbs/602_boosting.ipynb #f768d5f9
-class GradientBoosting(TreeModel):
+# %% ../nbs/602_boosting.ipynb #bb0e9a98
+class GradientBoosting(OutOfBagModel):
     """A sum of small trees, each fitted to what the earlier ones got wrong.
 
-    The raw prediction is `baseline_` plus, for each tree, the learning rate times its step size times its value.
+    By default the model chooses its rounds and settings on rows that it sets aside in turn, and averages one
+    booster for each fold. The folds also give out-of-bag predictions, intervals and sets. The raw prediction is
+    `baseline_` plus the offset plus the values of all `estimators_`. What was chosen is in `settings_`.
 
     Parameters
     ----------
     task : {"Regression", "Classification"}
     loss : str or Loss, optional
-        "squared_error" (or "mse"), "absolute_error", "huber", "quantile", "poisson", "log_loss" (or
-        "crossentropy"), or an instance of `treeweights_nb.losses.Loss`. By default squared error, or log loss
-        for classes.
-    n_estimators : int
-        The most stages. A stage is one tree, or one for each class if there are more than two.
-    learning_rate : float
+        "squared_error" (or "mse"), "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie",
+        "log_loss" (or "crossentropy"), or an instance of `treeweights_nb.losses.Loss`. By default squared error,
+        or log loss for classes.
+    n_estimators : "auto" or int
+        "auto" chooses the stages, and every other setting that is "auto", and averages four or six boosters.
+        An integer gives one booster of at most that many stages, for which "auto" means a learning rate of 0.1,
+        31 leaves, 20 rows in a leaf, no penalty, every row and every column. A setting that you give is kept.
+        A stage is one tree, or one for each class if there are more than two, or for each quantile.
+    learning_rate : float or "auto"
         What every tree is multiplied by.
     step : {"newton", "line_search", "constant"}
         "newton" gives each leaf the value that is best for it. The others fit a tree to the negative gradient,
         and multiply it by the number that minimises the loss, or by 1.
-    max_leaf_nodes, max_depth : int or None
-        The limits of a tree. The leaf that gains most is split first.
-    min_samples_leaf : int or float
+    max_leaf_nodes : int, None or "auto"
+        The most leaves of a tree. The leaf that gains most is split first.
+    max_depth : int or None
+        The most splits on the way to a leaf.
+    min_samples_leaf : int, float or "auto"
         The fewest rows in a leaf, or their share of all rows.
-    l2_regularization : float
+    l2_regularization : float or "auto"
         Added to each leaf's sum of weighted curvatures, which shrinks its value. Where a class, or the positive
         responses of a loss with the log link, have under 2% of the weight, Newton steps get at least the
         curvature of `10 * (1 - share / 0.02)` such rows.
     max_bins : int or None
         The most bins of a numeric column; up to 255 is quickest. None gives exact splits.
-    subsample : float
+    subsample : float or "auto"
         The share of rows that each stage draws, without replacement.
-    max_features : int, float, "sqrt", "log2" or None
+    max_features : int, float, "sqrt", "log2", None or "auto"
         The columns tried at each split.
     monotonic_cst : sequence or dict, optional
         For each column, or for those named, 1 if predictions may only rise with it, -1 if they may only fall,
         or 0. For regression and two classes.
-    quantile : float
-        The level of `loss="quantile"`.
+    interaction_cst : "pairwise", "no_interactions" or a list of lists of columns, optional
+        The columns that one path through a tree may combine. Those in no list form one more.
+    quantile : float, or several in rising order
+        The levels of `loss="quantile"`. The predictions for several are sorted, so that they never cross.
+    power : float
+        That of `loss="tweedie"`, from 1 (Poisson) to 2 (gamma): the variance grows with this power of the mean.
     n_iter_no_change : int, optional
         Stop when this many stages have not lowered the validation loss, and keep the stages up to its lowest.
+        Under `n_estimators="auto"` it is the patience of the trials that choose the stages.
     validation_fraction : float or int
-        The rows, or groups, held out for that, unless `fit` is given `X_val`.
+        The rows, or groups, that a single booster holds out for that, unless `fit` is given `X_val`.
     class_weight : dict or "balanced", optional
         Multiplies the sample weights of each class.
     categorical_features : "auto", None, or a list of names, positions or booleans
@@ -89,24 +108,27 @@ class GradientBoosting(TreeModel):
     stored_as = "boosted"
     class_weight: Any
     categorical_features: Any
+    interaction_cst, power = None, 1.5  # for pickles that do not hold them
 
     def __init__(
         self,
         task: str = "Regression",
         *,
         loss: Any = None,
-        n_estimators: int = 100,
-        learning_rate: float = 0.1,
+        n_estimators: int | str = "auto",
+        learning_rate: float | str = "auto",
         step: str = "newton",
-        max_leaf_nodes: int | None = 31,
+        max_leaf_nodes: int | str | None = "auto",
         max_depth: int | None = None,
-        min_samples_leaf: int | float = 20,
-        l2_regularization: float = 0.0,
+        min_samples_leaf: int | float | str = "auto",
+        l2_regularization: float | str = "auto",
         max_bins: int | None = 255,
-        subsample: float = 1.0,
-        max_features: int | float | str | None = None,
+        subsample: float | str = "auto",
+        max_features: int | float | str | None = "auto",
         monotonic_cst: Any = None,
-        quantile: float = 0.5,
+        interaction_cst: Any = None,
+        quantile: Any = 0.5,
+        power: float = 1.5,
         n_iter_no_change: int | None = None,
         validation_fraction: int | float = 0.1,
         class_weight: dict | str | None = None,
@@ -124,9 +146,11 @@ class GradientBoosting(TreeModel):
         sample_weight: Any = None,
         *,
         groups: Any = None,
+        offset: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        offset_val: Any = None,
     ) -> Self:
         """Boost, and return the model.
 
@@ -138,58 +162,117 @@ class GradientBoosting(TreeModel):
             Multiplies each row's loss. Rows of weight 0 are dropped.
         groups : shape (n,), optional
             Labels of any type. The rows of a group are subsampled together, and set aside together.
-        X_val, y_val, sample_weight_val : optional
-            Rows whose loss is recorded in `validation_loss_`, and decides when to stop under `n_iter_no_change`.
+        offset : shape (n,), or (n, classes) for more than two classes, optional
+            Added to the raw prediction: the logarithm of an exposure, or another model's raw prediction. A model
+            that is fitted with an offset needs one wherever it predicts.
+        X_val, y_val, sample_weight_val, offset_val : optional
+            Rows whose loss is recorded in `validation_loss_`. They decide when to stop under `n_iter_no_change`,
+            and take the place of the folds in choosing what is "auto".
         """
         task, n_threads = self._checked_task(), self._threads
         training = read_training(
-            X, y, sample_weight, task == "Classification", self.class_weight, self.categorical_features
+            X,
+            y,
+            sample_weight,
+            task == "Classification",
+            self.class_weight,
+            self.categorical_features,
+            groups=groups,
         )
-        if groups is not None:
-            check_same_rows(X, groups=groups)
-            training = replace(training, groups=read_groups(groups, len(training.X)))
-        validation = read_validation(training, self.class_weight, X_val, y_val, sample_weight_val)
-        self._fit = boost(
-            read_settings(self.get_params(), training), task, training, validation, n_threads, self.verbose
-        )
+        _require_one_response(training)
+        settings, has_offset = read_settings(self.get_params(), training), offset is not None
+        training = replace(training, flat_y=training.flat_y and settings.n_outputs == 1)
+        offset, validation = read_offset(X, offset, len(training.X), settings.n_outputs, has_offset), None
+        if any(given is not None for given in (X_val, y_val, sample_weight_val, offset_val)):
+            rows = _read_validation(training, self.class_weight, X_val, y_val, sample_weight_val)
+            own = read_offset(X_val, offset_val, len(rows.X), settings.n_outputs, has_offset, "offset_val")
+            validation = Rows.of(rows, own)
+        fit = fit_average if "n_estimators" in settings.automatic else fit_booster
+        self._fit = fit(settings, task, training, offset, validation, n_threads, self.verbose)
         return self
 
-    def predict(self, X: Any) -> Array:
-        "The `(m,)` predicted responses, or the most probable classes."
-        return self.fit_.predictions(self._raw(X))
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        "The `(m,)` predicted responses or most probable classes, or `(m, levels)` quantiles that never cross."
+        return self.fit_.predictions(self._raw(X, offset))
 
     @available_if(Estimator._classifies)
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         "The `(m, classes)` probabilities, in the order of `classes_`."
-        return self.fit_.probabilities(self._raw(X))
+        return self.fit_.linked(self._raw(X, offset))
 
     @available_if(Estimator._classifies)
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         "The raw predictions: the `(m,)` log odds of the second of two classes, and otherwise `(m, classes)` scores."
-        return self.fit_.shaped(self._raw(X))
+        return self.fit_.shaped(self._raw(X, offset))
 
-    def staged_predict(self, X: Any) -> Iterator[Array]:
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         "What `predict` gives after each stage."
-        return map(self.fit_.predictions, self._staged_raw(X))
+        return map(self.fit_.predictions, self._staged_raw(X, offset))
 
     @available_if(Estimator._classifies)
-    def staged_predict_proba(self, X: Any) -> Iterator[Array]:
+    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         "What `predict_proba` gives after each stage."
-        return map(self.fit_.probabilities, self._staged_raw(X))
+        return map(self.fit_.linked, self._staged_raw(X, offset))
 
     @available_if(Estimator._classifies)
-    def staged_decision_function(self, X: Any) -> Iterator[Array]:
+    def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         "What `decision_function` gives after each stage."
-        return map(self.fit_.shaped, self._staged_raw(X))
+        return map(self.fit_.shaped, self._staged_raw(X, offset))
+
+    @only_for(classes=False)
+    def predict_interval(self, X: Any = None, level: float = 0.9, *, offset: Any = None) -> Array:
+        """The `(m, 2)` intervals that hold a new response with the probability `level`, wider where it is noisier.
+
+        They are calibrated out of fold when first asked for. A single booster has them after `calibrate`.
+        Without `X` they are those of the training rows.
+        """
+        self._require_one_level("predict_interval")
+        return self._intervals(*self._with_offset(X, offset), level)
+
+    @only_for(classes=True)
+    def predict_set(
+        self, X: Any = None, level: float = 0.9, by_class: bool = True, *, offset: Any = None
+    ) -> Array:
+        """`(m, classes)` booleans that hold the true class with the probability `level`, in every class if `by_class`.
+
+        They are calibrated out of fold when first asked for. A single booster has them after `calibrate`.
+        """
+        return self._sets(*self._with_offset(X, offset), level, by_class)
+
+    def calibrate(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, offset: Any = None
+    ) -> Self:
+        "Calibrate intervals or sets on these rows, which the model must not have been fitted on, and return it."
+        self._require_one_level("calibrate")
+        rows = self._new_rows(X, y, sample_weight, groups)
+        return self._calibrate(rows, self.fit_.linked(self._raw(X, offset)).__getitem__)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        "The accuracy of `predict` for classes, and otherwise its R²."
+        self._require_one_level("score")
+        predict, classes = partial(self.predict, offset=offset), self.fit_.training.classes
+        with_offset: Any = SimpleNamespace(fit_=self.fit_, predict=predict, classes_=classes)
+        return Estimator.score(with_offset, X, y, sample_weight)
+
+    @property
+    def oob_score_(self) -> float:
+        "The accuracy or R² of `oob_prediction_`. Each row is predicted by one booster, and the average does better."
+        self._require_one_level("oob_score_", AttributeError)
+        return super().oob_score_
+
+    @property
+    def settings_(self) -> list[dict[str, Any]]:
+        "For each booster, the values of the settings that can be 'auto', and `n_cuts`: the cuts tried in a column."
+        return [dict(one) for one in self.fit_.settings]
 
     @property
     def n_estimators_(self) -> int:
-        "The number of stages kept."
+        "The number of stages of each booster."
         return self.fit_.n_stages
 
     @property
     def estimators_(self) -> Array:
-        "A `(stages, outputs)` array of `DecisionTree`s. Each predicts what its tree adds to the raw prediction."
+        "`DecisionTree`s, with shape `(stages, boosters * outputs)`. Each predicts what it adds to the raw prediction."
         training, trees = (
             replace(self.fit_.training, classes=None, flat_y=True),
             np.empty(self.trees_.n_trees, object),
@@ -206,9 +289,9 @@ class GradientBoosting(TreeModel):
 
     @property
     def step_sizes_(self) -> Array:
-        "Each tree's step size, with shape `(stages,)`, or `(stages, classes)` for more than two classes."
+        "Each tree's step size, with shape `(stages,)` if a stage is one tree, and otherwise that of `estimators_`."
         sizes = self.fit_.step_sizes.copy()
-        return sizes.reshape(self.n_estimators_, -1) if self.fit_.link == "softmax" else sizes
+        return sizes if len(sizes) == self.n_estimators_ else sizes.reshape(self.n_estimators_, -1)
 
     @property
     def train_loss_(self) -> Array:
@@ -217,8 +300,8 @@ class GradientBoosting(TreeModel):
 
     @property
     def validation_loss_(self) -> Array:
-        "The same for the validation rows, including the stages that early stopping dropped; empty without any."
-        return self.fit_.validation_loss.copy()
+        "The same for the validation rows, with the stages that early stopping dropped; else out of fold, or empty."
+        return self.fit_.held_out_loss(self._threads).copy()
 
     @property
     def feature_importances_(self) -> Array:
@@ -229,8 +312,55 @@ class GradientBoosting(TreeModel):
     def _suits(self, fit: Fit) -> bool:
         return isinstance(fit, BoostedFit)
 
-    def _raw(self, X: Any) -> Array:
-        return self.fit_.raw(self._encode(X), self._threads)
+    def _raw(self, X: Any, offset: Any) -> Array:
+        raw = self.fit_.raw(self._encode(X), self._threads)
+        offset = self._read_offset(X, offset, len(raw))
+        return raw if offset is None else raw + offset
 
-    def _staged_raw(self, X: Any) -> Iterator[Array]:
-        return self.fit_.staged_raw(self._encode(X).copy(), self._threads)
+    def _staged_raw(self, X: Any, offset: Any) -> Iterator[Array]:
+        points = self._encode(X).copy()
+        stages, offset = (
+            self.fit_.staged_raw(points, self._threads),
+            self._read_offset(X, offset, len(points)),
+        )
+        return stages if offset is None else (raw + offset for raw in stages)
+
+    def _read_offset(self, X: Any, offset: Any, n_rows: int) -> Array | None:
+        return read_offset(X, offset, n_rows, len(self.fit_.baseline), self.fit_.offset is not None)
+
+    def _with_offset(self, X: Any, offset: Any) -> tuple[Array, Array]:
+        "The encoded points and their predictions; for None, the training rows out of fold."
+        if X is None and offset is not None:
+            raise ValueError(
+                "Without X, the training rows and their own offsets are meant. Leave out offset."
+            )
+        return (
+            self._predicted(None) if X is None else (self._encode(X), self.fit_.linked(self._raw(X, offset)))
+        )
+
+    def _require_one_level(self, call: str, error: type = ValueError) -> None:
+        if self.fit_.link == "identity" and len(self.fit_.baseline) > 1:
+            raise error(
+                f"{call} needs one prediction for each row, and this model predicts several quantiles."
+            )
+
+# %% ../nbs/602_boosting.ipynb #fad2bd43
+def _read_validation(training: Training, class_weight: Any, X: Any, y: Any, sample_weight: Any) -> Training:
+    if X is None or y is None:
+        raise ValueError("Validation needs both X_val and y_val.")
+    rows = read_new_rows(training, X, y, sample_weight, name="y_val")
+    if training.classes is None:
+        return rows
+    return replace(
+        rows, weight=class_weights(class_weight, training.classes, rows.y[:, 0].astype(np.int64), rows.weight)
+    )
+
+# %% ../nbs/602_boosting.ipynb #d1352201
+def _require_one_response(training: Training) -> None:
+    if training.y.shape[1] > 1:
+        raise ValueError(
+            f"Boosting takes one response, but y has {training.y.shape[1]} columns. Fit a model for each."
+        )
+    if training.classes is None and not training.flat_y:
+        message = "A column-vector y was passed when a 1d array was expected. Pass y with shape (n_samples,)."
+        warnings.warn(message, DataConversionWarning, stacklevel=3)

@@ -4,14 +4,14 @@
 
 # %% auto #0
 __all__ = ['LOSSES', 'Loss', 'line_search', 'CompiledLoss', 'SquaredLoss', 'weighted_quantile', 'QuantileLoss', 'AbsoluteLoss',
-           'HuberLoss', 'PoissonLoss', 'LogisticLoss', 'SoftmaxLoss', 'choose_loss', 'is_built_in', 'by_row',
-           'loss_targets', 'evaluate', 'mean_loss', 'check_derivatives']
+           'HuberLoss', 'TweedieLoss', 'PoissonLoss', 'GammaLoss', 'LogisticLoss', 'SoftmaxLoss', 'choose_loss',
+           'is_built_in', 'by_row', 'loss_targets', 'evaluate', 'mean_loss', 'check_derivatives']
 
-# %% ../nbs/601_losses.ipynb #b6314d60
+# %% ../nbs/601_losses.ipynb #9df638e9
 import copy
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -192,23 +192,31 @@ def weighted_quantile(values: Array, weight: Array, level: float) -> float:
     below = weight[order].cumsum()
     return values[order[np.searchsorted(below, (level - 1e-12) * below[-1])]]
 
-# %% ../nbs/601_losses.ipynb #63d521ae
+# %% ../nbs/601_losses.ipynb #fee5f6eb
 class QuantileLoss(Loss):
-    "The pinball loss, whose best constant is the `quantile` of the responses."
+    "The pinball loss, whose best constant is the `quantile` of the responses. Rising levels get an output each."
 
     of_residuals = True
 
-    def __init__(self, quantile: float = 0.5) -> None:
-        self.quantile = check_number("quantile", quantile, "(0, 1)")
+    def __init__(self, quantile: float | Sequence[float] = 0.5) -> None:
+        levels = tuple(check_number("quantile", level, "(0, 1)") for level in np.ravel(quantile).tolist())
+        if not levels or (np.diff(levels) <= 0).any():
+            raise ValueError(f"quantile must be one level, or several in rising order; got {quantile!r}.")
+        self.quantile: Any = levels if len(levels) > 1 else levels[0]
 
     def value(self, y: Array, raw: Array) -> Array:
-        return (raw - y) * self.gradient(y, raw)
+        losses = (raw - y) * self.gradient(y, raw)
+        return losses.sum(axis=1) if np.ndim(self.quantile) else losses
 
     def gradient(self, y: Array, raw: Array) -> Array:
-        return (raw > y) * (1 - self.quantile) - (raw < y) * self.quantile
+        return (raw > y) * np.subtract(1, self.quantile) - (raw < y) * np.asarray(self.quantile)
 
     def best_shift(self, y: Array, raw: Array, weight: Array) -> Array | float:
-        return weighted_quantile(y - raw, weight, self.quantile)
+        if raw.ndim == 1:
+            return weighted_quantile(y - raw, weight, self.quantile)
+        return np.array(
+            [weighted_quantile(own, weight, level) for own, level in zip((y - raw).T, self.quantile)]
+        )
 
 # %% ../nbs/601_losses.ipynb #72ec1c82
 class AbsoluteLoss(Loss):
@@ -265,27 +273,59 @@ class HuberLoss(Loss):
         inside = self.hessian(y, raw)
         return inside, (inside - 1) * self.curvature(y, raw) / np.where(inside, 1.0, raw - y)
 
-# %% ../nbs/601_losses.ipynb #ee47b026
-class PoissonLoss(CompiledLoss):
-    "Half the Poisson deviance, for counts and rates. The raw prediction is the logarithm of the mean."
+# %% ../nbs/601_losses.ipynb #e420ba9e
+class TweedieLoss(CompiledLoss):
+    "Half the Tweedie deviance with a `power` from 1 to 2. The raw prediction is the logarithm of the mean."
 
-    compiled, power = tweedie, 1.0
+    compiled = tweedie
     link = "log"
     max_step = 5.0
 
+    def __init__(self, power: float = 1.5) -> None:
+        self.power = check_number("power", power, "[1, 2]")
+
     def prepared(self, y: Array, weight: Array) -> Loss:
+        if self.power == 2 and y.min() <= 0:
+            raise ValueError("The gamma loss needs a y that is always positive. loss='tweedie' allows zeros.")
         if y.min() < 0 or y.max() == 0:
-            raise ValueError("loss='poisson' needs a y that is never negative, and positive somewhere.")
+            raise ValueError(
+                "Poisson and Tweedie losses need a y that is never negative, and positive somewhere."
+            )
         return self
 
     def value(self, y: Array, raw: Array) -> Array:
-        return np.exp(raw) - y * raw + xlogy(y, y) - y
+        a, b = 2 - self.power, 1 - self.power
+        if b == 0:
+            return np.exp(raw) - y * raw + xlogy(y, y) - y
+        if a == 0:
+            return y * np.exp(-raw) + raw - np.log(y) - 1
+        return np.exp(a * raw) / a - y * np.exp(b * raw) / b + y**a / (a * b)
 
     def slopes(self, y: Array, raw: Array) -> tuple[Array, Array]:
-        return np.exp(raw), np.exp(raw)
+        (gradient, hessian), p = self._derivatives(y, raw), self.power
+        return hessian, (3 - 2 * p) * hessian + (2 - p) * (p - 1) * gradient
 
     def best_shift(self, y: Array, raw: Array, weight: Array) -> Array | float:
-        return np.log((weight * y).sum() / (weight * np.exp(raw)).sum())
+        observed, expected = y * np.exp((1 - self.power) * raw), np.exp((2 - self.power) * raw)
+        return np.log((weight * observed).sum() / (weight * expected).sum())
+
+# %% ../nbs/601_losses.ipynb #92183289
+class PoissonLoss(TweedieLoss):
+    "Half the Poisson deviance, for counts and rates."
+
+    power = 1.0
+
+    def __init__(self) -> None:
+        pass
+
+# %% ../nbs/601_losses.ipynb #931b2d3a
+class GammaLoss(TweedieLoss):
+    "Half the gamma deviance, for positive amounts whose spread grows in proportion to their mean."
+
+    power = 2.0
+
+    def __init__(self) -> None:
+        pass
 
 # %% ../nbs/601_losses.ipynb #4a7978fd
 class LogisticLoss(CompiledLoss):
@@ -313,7 +353,7 @@ def _log_shares(indicators: Array, weight: Array) -> Array:
     "The logarithm of each class's share of the weight. A class without any gets a finite one."
     return np.log(np.maximum(np.einsum("ik,i->k", indicators, weight) / weight.sum(), 1e-30))
 
-# %% ../nbs/601_losses.ipynb #1a5a4f81
+# %% ../nbs/601_losses.ipynb #d63ce6a3
 class SoftmaxLoss(CompiledLoss):
     "The log loss of several classes, with a raw prediction for each."
 
@@ -336,9 +376,12 @@ class SoftmaxLoss(CompiledLoss):
         return p, p * (1 - 2 * p) * (raw.shape[1] / (raw.shape[1] - 1))
 
     def best_shift(self, y: Array, raw: Array, weight: Array) -> Array | float:
-        return super().best_shift(y, raw, weight) if raw.any() else _log_shares(y, weight)
+        if not raw.any():
+            return _log_shares(y, weight)
+        shift = super().best_shift(y, raw, weight)
+        return shift - logsumexp(shift)  # a constant added to every class changes nothing, so fix it
 
-# %% ../nbs/601_losses.ipynb #acc813c7
+# %% ../nbs/601_losses.ipynb #816b48ca
 LOSSES: dict[str, Callable[..., Loss]] = {
     "squared_error": SquaredLoss,
     "mse": SquaredLoss,
@@ -346,18 +389,20 @@ LOSSES: dict[str, Callable[..., Loss]] = {
     "huber": HuberLoss,
     "quantile": QuantileLoss,
     "poisson": PoissonLoss,
+    "gamma": GammaLoss,
+    "tweedie": TweedieLoss,
     "log_loss": LogisticLoss,
     "crossentropy": LogisticLoss,
 }
 
-# %% ../nbs/601_losses.ipynb #bfb4aedc
-def choose_loss(loss: Any, n_classes: int, quantile: float = 0.5) -> Loss:
+# %% ../nbs/601_losses.ipynb #d7bbf300
+def choose_loss(loss: Any, n_classes: int, quantile: Any = 0.5, power: float = 1.5) -> Loss:
     "The loss object that a model's `loss` stands for. `n_classes` is 0 for regression."
     chosen = loss
     if loss is None or isinstance(loss, str):
         name = check_option("loss", ("log_loss" if n_classes else "mse") if loss is None else loss, LOSSES)
         kind = SoftmaxLoss if LOSSES[name] is LogisticLoss and n_classes > 2 else LOSSES[name]
-        chosen = QuantileLoss(quantile) if name == "quantile" else kind()
+        chosen = kind(*{"quantile": [quantile], "tweedie": [power]}.get(name, []))
     elif not isinstance(loss, Loss):
         advice = f" Did you mean {loss.__name__}()?" if isinstance(loss, type) else ""
         raise TypeError(
@@ -386,10 +431,14 @@ def by_row(raw: Array) -> Array:
     "An `(outputs, n)` array as a loss sees it: `(n,)` for one output, and otherwise `(n, outputs)`."
     return raw[0] if len(raw) == 1 else raw.T
 
-# %% ../nbs/601_losses.ipynb #83ea0d78
-def loss_targets(y: Array, n_outputs: int) -> Array:
-    "Responses or class numbers as a loss sees them: class indicators if there are several outputs."
-    return y if n_outputs == 1 else (y == np.arange(n_outputs)[:, None]).astype(float).T
+# %% ../nbs/601_losses.ipynb #3fdd2184
+def loss_targets(y: Array, link: str, n_outputs: int) -> Array:
+    "Responses or class numbers as a loss sees them: class indicators under the softmax link."
+    return by_row(
+        (y == np.arange(n_outputs)[:, None]).astype(float)
+        if link == "softmax"
+        else np.tile(y, (n_outputs, 1))
+    )
 
 # %% ../nbs/601_losses.ipynb #6d375124
 def evaluate(loss: Loss, method: str, y: Array, raw: Array) -> Array:

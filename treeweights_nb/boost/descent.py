@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['NODE_STATS', 'Rules', 'DescentState', 'Descent']
 
-# %% ../../nbs/605_descent.ipynb #7bd5d44f
-from typing import NamedTuple
+# %% ../../nbs/605_descent.ipynb #9f31ffe8
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ..runtime.vectors import LANES, add_to, aligned_zeros, load, maximum, sprea
 from ..support.derivatives import Derivatives
 from ..trees.layout import FLAG_BITS, IS_SET, MISSING_RIGHT, NODE
 
-# %% ../../nbs/605_descent.ipynb #97af281e
+# %% ../../nbs/605_descent.ipynb #06e77550
 class Rules(NamedTuple):
     "What the trees of a boosted model may do."
 
@@ -25,9 +25,12 @@ class Rules(NamedTuple):
     max_depth: int
     min_leaf: int
     max_features: int
-    l2: float = 0.0
+    l2: Any = 0.0  # a number, or one for each output
     min_hessian: float = 0.0  # the least sum of weighted curvatures in a leaf
     max_step: float = np.inf
+    n_cuts: int = 0  # if not 0, a node tries only about this many of a numeric column's cuts
+    max_columns: int = 0  # if not 0, the most columns that one path from the root may ask about
+    column_sets: Array = np.zeros((0, 0), bool)  # (sets, d); if there are any, a path keeps within one
 
 # %% ../../nbs/605_descent.ipynb #5f5a3856
 _FLOATS = "gradient", "hessian", "weight", "gain", "value", "by_gradient", "by_hessian", "low", "high"
@@ -83,7 +86,7 @@ def _measure(s: DescentState, block: int) -> None:
                 total += lanes[lane]
             s.sizes[block, output, kind] = total
 
-# %% ../../nbs/605_descent.ipynb #0536d559
+# %% ../../nbs/605_descent.ipynb #585dfdd6
 @kernel
 def _differentiate(s: DescentState, part: int, _: int) -> int:
     for block in _blocks_of(s, part):
@@ -92,9 +95,6 @@ def _differentiate(s: DescentState, part: int, _: int) -> int:
             call(s.compiled_loss, (s.derivatives, begin, end))
         _measure(s, block)
     return 0
-
-
-squared_derivatives = _differentiate
 
 # %% ../../nbs/605_descent.ipynb #1417c90c
 @kernel
@@ -115,10 +115,11 @@ def _sum_leaves(s: DescentState, part: int, _: int) -> int:
             sums[c] = banks[c] + banks[c + length] + banks[c + 2 * length] + banks[c + 3 * length]
     return 0
 
-# %% ../../nbs/605_descent.ipynb #b9ead95f
+# %% ../../nbs/605_descent.ipynb #04c05dd9
 @kernel
 def _newton_values(s: DescentState, _: int, n_nodes: int) -> int:
     "Give every node its sums, its Newton step with the step's two derivatives, and the gain of its split."
+    l2 = s.rules.l2[s.latest[0]]
     for node in range(n_nodes - 1, -1, -1):
         stats, first = s.node_stats[node], node + s.nodes[node].jump
         gradient, hessian, weight, score = 0.0, 0.0, 0.0, 0.0
@@ -137,9 +138,9 @@ def _newton_values(s: DescentState, _: int, n_nodes: int) -> int:
                 score -= below.gradient * below.value
         stats.gradient, stats.hessian, stats.weight = gradient, hessian, weight
         floor = max(s.rules.min_hessian, abs(gradient) * 1e-150, 1e-300)
-        stats.by_gradient = -1 / max(hessian + s.rules.l2, floor)
+        stats.by_gradient = -1 / max(hessian + l2, floor)
         stats.value = gradient * stats.by_gradient
-        stats.by_hessian = stats.value * stats.by_gradient if hessian + s.rules.l2 > floor else 0.0
+        stats.by_hessian = stats.value * stats.by_gradient if hessian + l2 > floor else 0.0
         stats.gain = max(score + gradient * stats.value, 0.0) if first > node else 0.0
     return 0
 
@@ -182,7 +183,7 @@ def _advance(s: DescentState, part: int, output: int) -> int:
         raw[i] += moves[unsigned(leaf_of[i])]
     return 0
 
-# %% ../../nbs/605_descent.ipynb #a4d09781
+# %% ../../nbs/605_descent.ipynb #8b27c74f
 def _new_state(
     y: Array,
     weight: Array,
@@ -196,9 +197,9 @@ def _new_state(
     (n_outputs, n), n_nodes = raw.shape, 2 * rules.max_leaves
     n_blocks = min(1 << max((n // max(16 * n_nodes, 2048)).bit_length() - 1, 0), 64)
     gradient, hessian = np.empty(raw.shape), np.tile(weight, (n_outputs, 1))
-    targets = as_floats(np.atleast_2d(loss_targets(y, n_outputs).T))
+    targets = as_floats(np.atleast_2d(loss_targets(y, loss.link, n_outputs).T))
     derivatives = Derivatives(targets, raw, weight, gradient, hessian if newton else hessian.copy())
-    address = 0
+    rules, address = rules._replace(l2=np.full(n_outputs, rules.l2, float)), 0
     if isinstance(loss, CompiledLoss) and is_built_in(loss):
         derivatives = derivatives._replace(power=loss.power)
         address = address_of(type(loss).compiled, derivatives, 0, 0)

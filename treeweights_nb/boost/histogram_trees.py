@@ -207,7 +207,32 @@ def _search(growth: Growth, part: int, _: int) -> int:
                         call(growth.tasks[_SCAN_LEVELS], (growth, node, sums, slot, child, part))
     return 0
 
-# %% ../../nbs/608_histogram_trees.ipynb #6ce1aceb
+# %% ../../nbs/608_histogram_trees.ipynb #3732e1ad
+@inline
+def _is_on_path(growth: Growth, node: int, slot: int) -> bool:
+    "Whether a node above `node` asks about `slot`."
+    while node:
+        node = growth.node_info[node].parent
+        if growth.node_info[node].slot == slot:
+            return True
+    return False
+
+# %% ../../nbs/608_histogram_trees.ipynb #c418fa76
+@helper
+def _may_ask(growth: Growth, node: int, slot: int) -> bool:
+    rules, infos, slots = growth.rules, growth.node_info, growth.data.slots
+    if 0 < rules.max_columns <= infos[node].n_columns:
+        return _is_on_path(growth, node, slot)
+    for k in range(len(rules.column_sets)):
+        above, is_within = node, rules.column_sets[k, slots[slot].column]
+        while above and is_within:
+            above = infos[above].parent
+            is_within = rules.column_sets[k, slots[infos[above].slot].column]
+        if is_within:
+            return True
+    return len(rules.column_sets) == 0
+
+# %% ../../nbs/608_histogram_trees.ipynb #64987529
 @inline
 def _choose_split(growth: Growth, node: int, child: int) -> None:
     "Give `node` the best cut of its draw of columns, and add it to `growth.ready` if that gains anything."
@@ -218,10 +243,13 @@ def _choose_split(growth: Growth, node: int, child: int) -> None:
         child * len(growth.data.slots),
     )
     gains, best, best_gain, draws = growth.found_gain[first:], -1, 0.0, budget < len(candidates)
+    is_limited = growth.rules.max_columns + len(growth.rules.column_sets) > 0
     for t in range(len(candidates)):
         if draws:
             pick = t + random_below(growth.stream, len(candidates) - t)
             candidates[t], candidates[pick] = candidates[pick], candidates[t]
+        if is_limited and not _may_ask(growth, node, candidates[t]):
+            continue
         gain = gains[unsigned(candidates[t])]
         if gain > best_gain:
             best, best_gain = candidates[t], gain
@@ -309,7 +337,7 @@ def _counts_by_rows(growth: Growth, n_rows: int) -> bool:
     "Whether a node is large enough for each part to count its own rows."
     return (growth.partial.shape[1] > 0) & (n_rows >= growth.min_kept * len(growth.spans))
 
-# %% ../../nbs/608_histogram_trees.ipynb #f03f5cf2
+# %% ../../nbs/608_histogram_trees.ipynb #b49f5cef
 @inline
 def _add_children(growth: Growth, node: int) -> None:
     "Split `node`, and decide how the histograms of its children are to be made."
@@ -324,11 +352,13 @@ def _add_children(growth: Growth, node: int) -> None:
         step_of(growth, info, info.left_gradient, info.left_hessian_count)
         + step_of(growth, info, gradient, hessian_count)
     ) / 2
+    n_columns = info.n_columns + (not _is_on_path(growth, node, info.slot)) if growth.rules.max_columns else 0
     for side in range(2):
         sign = direction if side else -direction
         low, high = middle if sign > 0 else info.low, middle if sign < 0 else info.high
         sums = (gradient, hessian_count) if side else (info.left_gradient, info.left_hessian_count)
         _add_leaf(growth, sums[0], sums[1], info.depth + 1, low, high)
+        growth.node_info[left + side].parent, growth.node_info[left + side].n_columns = node, n_columns
     right_is_small = count_of(growth, hessian_count) < count_of(growth, info.left_hessian_count)
     growth.small, growth.large = left + right_is_small, left + 1 - right_is_small
     wanted = _may_split(growth, growth.large)
@@ -356,7 +386,7 @@ def _scale_for(total: float, bits: int) -> float:
     "The power of two that brings `total` just under `2**bits`."
     return math.ldexp(1.0, min(bits - math.frexp(total)[1], 1000))
 
-# %% ../../nbs/608_histogram_trees.ipynb #948cf6dd
+# %% ../../nbs/608_histogram_trees.ipynb #03ba05fe
 @inline
 def _start_tree(growth: Growth, output: int) -> None:
     all_gradient, all_hessian = 0.0, 0.0
@@ -370,7 +400,7 @@ def _start_tree(growth: Growth, output: int) -> None:
         _scale_for(all_hessian, 62 - growth.count_bits),
     )
     growth.l2, growth.min_hessian = (
-        min(growth.rules.l2 * growth.hessian_scale, 1e100),
+        min(growth.rules.l2[output] * growth.hessian_scale, 1e100),
         growth.rules.min_hessian * growth.hessian_scale,
     )
     growth.small, growth.large, growth.n_ready, growth.n_kept, growth.by_rows = (
@@ -389,7 +419,7 @@ def _start_tree(growth: Growth, output: int) -> None:
         )
     _add_leaf(growth, gradient, hessian_count, 0, -np.inf, np.inf)
 
-# %% ../../nbs/608_histogram_trees.ipynb #dfe04d81
+# %% ../../nbs/608_histogram_trees.ipynb #321b3349
 @inline
 def _search_new_leaves(growth: Growth, parent: int) -> None:
     small, squares = growth.node_info[growth.small], 0
@@ -401,6 +431,8 @@ def _search_new_leaves(growth: Growth, parent: int) -> None:
     if _may_split(growth, max(growth.large, 0)):
         if count_of(growth, small.hessian_count) > growth.min_kept and growth.n_kept < len(growth.kept):
             small.kept, growth.n_kept = growth.n_kept, growth.n_kept + 1
+        if growth.rules.n_cuts:
+            growth.phase = random_below(growth.stream, 2**30)
         run_parts(growth.control, growth.tasks[_SEARCH], np.int64(0))
         for child in range(1 + (parent >= 0)):
             node = growth.large if child else growth.small
@@ -471,13 +503,19 @@ def _room_for_levels(data: Binned, rules: Rules, parts: int) -> dict:
         sets=np.empty(rules.max_leaves * (top_code // 32 + 2), np.int32),
     )
 
-# %% ../../nbs/608_histogram_trees.ipynb #bc9dab36
+# %% ../../nbs/608_histogram_trees.ipynb #841f2f84
+def _gaps_between_cuts(slots: Array, n_cuts: int) -> Array:
+    "The widest gaps that leave each numeric column `n_cuts` cuts or more. Other lanes need none of theirs tried."
+    spacing = 2 ** np.log2(np.maximum(slots["n_edges"] // max(n_cuts, 1), 1)).astype(np.int64)
+    return np.where((slots["column"] < 0) | (slots["is_category"] > 0), 2**31, spacing) - 1
+
+# %% ../../nbs/608_histogram_trees.ipynb #b88c9c37
 def _new_growth(data: Binned, descent: Descent, team: Team, seed: int) -> Growth:
     shared, columns, parts = descent.fields, data.slots["column"], team.size
     rules, n, n_nodes, used = shared.rules, len(shared.y), len(shared.nodes), np.flatnonzero(columns >= 0)
     return Growth(
         data, rules, team.control, np.zeros(6, np.int64), shared.direction[columns].astype(float),
-        used[np.argsort(columns[used])],
+        used[np.argsort(columns[used])], _gaps_between_cuts(data.slots, rules.n_cuts),
         shared.gradient, shared.hessian, shared.sizes, shared.in_sample, shared.nodes, shared.leaf_of,
         pairs=_integers(1, 2 * n)[0, : 2 * n].reshape(n, 2), rows=np.empty(n, np.uint32),
         keys=np.empty(n, np.uint8), spare=np.empty(n, np.uint32),

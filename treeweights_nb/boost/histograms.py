@@ -30,7 +30,7 @@ from treeweights_nb.runtime.vectors import (
 )
 from ..trees.levels import discount_for_levels, noise_per_level, order_levels, prior_weight
 
-# %% ../../nbs/607_histograms.ipynb #f8ce4d86
+# %% ../../nbs/607_histograms.ipynb #d4318aa9
 class Growth(Struct):
     "Everything that the histogram grower reads and writes. Its tasks reach it through a `Workspace`."
 
@@ -40,6 +40,7 @@ class Growth(Struct):
     tasks: Array  # the addresses of _enter, _divide, _search, _label, scan_levels and _choose_levels
     direction: Array  # for each slot: 1 if predictions must rise with it, -1 if they must fall
     candidates: Array  # the slots in use
+    gaps: Array  # for each slot, the cuts that are passed over between two that are tried: 2**k - 1
     # Shared with the descent.
     gradient: Array
     hessian: Array
@@ -80,6 +81,7 @@ class Growth(Struct):
     hessian_scale: float = 0.0
     l2: float = 0.0
     min_hessian: float = 0.0
+    phase: int = 0  # decides which cuts are tried
     n_ready: int = 0
     n_kept: int = 0
     small: int = 0  # the two nodes to be searched; `large` is -1 at the root
@@ -136,10 +138,11 @@ def fill_groups(growth: Growth, first: int, stop: int, rows: Array, sums: Array)
             row = unsigned(rows[i])
             add_to(sums, start + 2 * bins[row], (pairs[row, 0], pairs[row, 1]))
 
-# %% ../../nbs/607_histograms.ipynb #d7378ee0
+# %% ../../nbs/607_histograms.ipynb #cddee131
 NODE_INFO = np.dtype(
     [(name, np.int64) for name in ("gradient", "hessian_count", "squares", "depth", "kept")]
     + [(name, np.int64) for name in ("slot", "cut", "missing_right", "left_gradient", "left_hessian_count")]
+    + [(name, np.int64) for name in ("parent", "n_columns")]
     + [(name, float) for name in ("gain", "low", "high")]
 )
 
@@ -171,7 +174,7 @@ CUT, GRADIENT, HESSIAN_COUNT, MISSING, N_LEVELS = range(5)
 SQUARE_SCALE = 2.0**-62
 _ROUNDING = 1e-13
 
-# %% ../../nbs/607_histograms.ipynb #11f8d05b
+# %% ../../nbs/607_histograms.ipynb #72c90168
 @helper
 def scan_lanes(growth: Growth, info: Any, sums: Array, height: int, stride: int, slot: int, out: int) -> None:
     """Write the best cut of each lane of the histogram `sums` to `growth.found` and `growth.found_gain`, from `out` on.
@@ -186,12 +189,17 @@ def scan_lanes(growth: Growth, info: Any, sums: Array, height: int, stride: int,
     )
     all_gradient, all_hessian_count = spread(info.gradient), spread(info.hessian_count)
     direction = load(growth.direction, slot) if slot >= 0 else spread(0.0)
+    thinned, phase = slot >= 0 and growth.rules.n_cuts > 0, growth.phase
+    gaps = load(growth.gaps, slot) if thinned else zero
     best, best_cut, best_gradient, best_hessian_count = spread(-np.inf), zero, zero, zero
     missing = add_pairs(sums, 0, zero, zero)[1]
     for missing_right in range(1 + (slot >= 0 and any_of(missing > 0))):
         gradient, hessian_count = zero, zero
         for cut in range(missing_right, height):
             gradient, hessian_count = add_pairs(sums, cut * stride, gradient, hessian_count)
+            is_tried = gaps & (cut + phase if cut else 0) <= 0
+            if thinned and not any_of(is_tried):
+                continue
             left, right, count = (
                 to_floats(gradient),
                 to_floats(all_gradient - gradient),
@@ -206,6 +214,8 @@ def scan_lanes(growth: Growth, info: Any, sums: Array, height: int, stride: int,
             else:
                 score = (left * left * above + right * right * below) / (below * above)
             better = (count >= fewest) & (count <= most) & (minimum(below, above) >= least) & (score > best)
+            if thinned:
+                better = better & is_tried
             best, best_cut = where(better, score, best), where(better, 2 * cut + missing_right, best_cut)
             best_gradient, best_hessian_count = (
                 where(better, gradient, best_gradient),

@@ -111,15 +111,33 @@ def _row_derivatives(loss: Loss, y: Array, raw: Array, share: Array, newton: boo
     rows[4] = np.transpose(slope)
     return rows
 
-# %% ../../nbs/604_boosted_influence.ipynb #88520ce2
+# %% ../../nbs/604_boosted_influence.ipynb #7510e08c
+def _baseline_influence(rows: Array, baseline: Array) -> Array:
+    "The `(outputs, n)` influence on the best constant, from the `_row_derivatives` at the start."
+    gradient, slope, steepness = rows[0], rows[2], rows[2].sum(axis=1)
+    if len(baseline) == 1:
+        return -gradient / (steepness if steepness > 0 else np.inf)
+    jacobian = np.diag(steepness) - np.einsum("ki,li->kl", slope, rows[4])
+    return np.linalg.solve(jacobian + steepness.sum() * np.exp(np.add.outer(baseline, baseline)), -gradient)
+
+# %% ../../nbs/604_boosted_influence.ipynb #fb143b1b
 def boosted_influence(
-    tape: Tape, loss: Loss, newton: bool, y: Array, start: Array, reached: Array, n_threads: int = 1
+    tape: Tape,
+    loss: Loss,
+    newton: bool,
+    y: Array,
+    baseline: Array,
+    reached: Array,
+    n_threads: int = 1,
+    offset: Array | float = 0.0,
+    fixed_baseline: bool = False,
 ) -> Array:
     """The `(queries, outputs, rows)` influence on the queries with the `(trees, queries)` leaves `reached`.
 
-    `y` is as the loss sees it, and `start` holds the raw prediction of each output before the first tree.
+    `y` is as the loss sees it, and the rows' raw predictions start at `baseline` plus the `(n, outputs)` `offset`.
+    Unless it is `fixed_baseline`, that is the best constant, and the rows have influence through it too.
     """
-    n, n_outputs, trees = len(tape.weight), len(start), tape.trees
+    n, n_outputs, trees = len(tape.weight), len(baseline), tape.trees
     n_batches = -(-reached.shape[1] * n_outputs // LANES)
     query, output = np.divmod(np.arange(n_batches * LANES).reshape(-1, 1, LANES), n_outputs)
     is_own = (output == np.arange(n_outputs)[:, None]) & (query < reached.shape[1])
@@ -127,13 +145,16 @@ def boosted_influence(
         n_batches, -1, n * LANES
     )
     found, most = aligned_zeros(n_batches * n * LANES).reshape(n_batches, -1), int(np.diff(trees.roots).max())
-    raw = start.repeat(n).reshape(n_outputs, n)
+    start = (np.tile(baseline, (n, 1)) + offset).T
+    raw = start.copy()
     for m in range(trees.n_trees):
         raw[m % n_outputs] += trees.value[trees.roots[m] :, 0].take(tape.leaves[m])
     for stage in reversed(range(trees.n_trees // n_outputs)):
         these = slice(stage * n_outputs, (stage + 1) * n_outputs)
         raw -= trees.value[:, 0].take(trees.roots[these, None] + tape.leaves[these])
-        sampled = np.unpackbits(tape.in_sample[stage], count=n) if len(tape.in_sample) else 1
+        sampled = (
+            np.unpackbits(tape.in_sample[stage % len(tape.in_sample)], count=n) if len(tape.in_sample) else 1
+        )
         rows = _row_derivatives(loss, y, raw, tape.weight * sampled, newton)
         seeds = np.where(
             is_own, reached[these].T[query[:, 0] % reached.shape[1]].transpose(0, 2, 1), -1
@@ -144,9 +165,8 @@ def boosted_influence(
             _stage_back(tape, stage, rows, seeds[some], by_raw[some], found[some], sums, n_outputs > 1)
 
         in_parallel(undo, slices(n_batches, 2**17 // (n * n_outputs)), n_threads)
-    rows = _row_derivatives(loss, y, start.repeat(n).reshape(n_outputs, n), tape.weight, False)
+    by_weight = _baseline_influence(_row_derivatives(loss, y, start, tape.weight, False), baseline)
     by_start = is_own + np.einsum("bkil->bkl", by_raw[:, :n_outputs].reshape(n_batches, n_outputs, n, LANES))
-    steepness = rows[2].sum(axis=1, keepdims=True)
-    by_weight = -rows[0] / np.where(steepness > 0, steepness, np.inf)
+    by_weight *= not fixed_baseline
     total = found.reshape(n_batches, n, LANES).transpose(0, 2, 1) + by_start.transpose(0, 2, 1) @ by_weight
     return total.reshape(-1, n)[: reached.shape[1] * n_outputs].reshape(-1, n_outputs, n)

@@ -33,7 +33,7 @@ def _step_size(descent: Descent, output: int) -> float:
     direction, state = _along(descent, output, descent.values), descent.fields
     return line_search(descent.loss, descent.y, descent.raw, direction, state.weight * state.in_sample)
 
-# %% ../../nbs/611_stages.ipynb #5930775b
+# %% ../../nbs/611_stages.ipynb #5a280bcb
 def _search_leaves(descent: Descent, output: int, n_nodes: int) -> None:
     "Give each leaf the value that is best for its rows, and each other node the mean of its children's."
     state, values, rows = descent.fields, descent.values, np.flatnonzero(descent.fields.in_sample)
@@ -47,7 +47,7 @@ def _search_leaves(descent: Descent, output: int, n_nodes: int) -> None:
         else:
             some = slice(start[node], start[node + 1])
             shift = descent.loss.best_shift(y[some], raw[some], weight[some])
-            values[node] = np.ravel(shift)[output] * (totals[node] / (totals[node] + state.rules.l2))
+            values[node] = np.ravel(shift)[output] * (totals[node] / (totals[node] + state.rules.l2[output]))
 
 # %% ../../nbs/611_stages.ipynb #8f9cc360
 def _rescale_leaves(descent: Descent, output: int, n_nodes: int) -> None:
@@ -71,25 +71,31 @@ def _rescale_leaves(descent: Descent, output: int, n_nodes: int) -> None:
     for name in ("value", "by_gradient", "by_hessian"):
         state.node_stats[name][:n_nodes] *= factors
 
-# %% ../../nbs/611_stages.ipynb #1cb44f19
+# %% ../../nbs/611_stages.ipynb #a2482346
 class Samples:
-    "Draws each stage's rows without replacement, and keeps them as packed `bits` unless they are all the rows."
+    "Draws a `share` of the `fitted` rows, or of their groups, for each stage. After `most` draws they repeat."
 
-    def __init__(self, n_rows: int, groups: Array | None, share: float, seed: int) -> None:
-        self.group_of = slice(None) if groups is None else np.unique(groups, return_inverse=True)[1]
-        self.units = np.arange(n_rows if groups is None else len(np.unique(groups)))
-        self.size, self.stream = check_count("subsample", share, len(self.units)), new_stream(seed, "rows")
-        self.bits: list[Array] = []
+    def __init__(
+        self, fitted: Array, groups: Array | None, share: float, seed: int, most: int = 2**31
+    ) -> None:
+        self.fitted, self.most, self.n_drawn, self.stream = fitted, most, 0, new_stream(seed, "rows")
+        self.unit_of = slice(None) if groups is None else np.unique(groups, return_inverse=True)[1]
+        self.units = np.flatnonzero(fitted) if groups is None else np.unique(self.unit_of[fitted])  # type: ignore[index]
+        self.size = check_count("subsample", share, len(self.units))
+        self.bits: list[Array] = []  # each sample, packed; none if every stage takes every fitted row
 
-    def draw(self, in_sample: Array) -> None:
-        "Write the next sample into the mask `in_sample`."
-        if self.size < len(self.units):
-            drawn = np.zeros(len(self.units), bool)
+    def draw(self) -> Array:
+        "The mask of the next sample."
+        if self.size == len(self.units):
+            return self.fitted
+        if len(self.bits) < self.most:
+            drawn = np.zeros(len(self.fitted), bool)
             drawn[divide(self.units, self.size, self.stream)[0]] = True
-            in_sample[:] = drawn[self.group_of]
-            self.bits.append(np.packbits(in_sample))
+            self.bits.append(np.packbits(drawn[self.unit_of]))
+        self.n_drawn += 1
+        return np.unpackbits(self.bits[(self.n_drawn - 1) % self.most], count=len(self.fitted)).view(bool)
 
-# %% ../../nbs/611_stages.ipynb #1987693d
+# %% ../../nbs/611_stages.ipynb #8029826a
 class Stage(NamedTuple):
     "One finished tree. Bytes are much quicker to copy and to join than records."
 
@@ -97,24 +103,29 @@ class Stage(NamedTuple):
     node_stats: bytes
     sets: bytes
     step_size: float
+    rate: float  # the step size times the learning rate
 
-# %% ../../nbs/611_stages.ipynb #f1516fce
+# %% ../../nbs/611_stages.ipynb #c2d88cb4
 class Booster:
-    "Adds trees to a `Descent`, one stage at a time. Each stage draws the share `subsample` of the rows, or groups."
+    "Adds trees to a `Descent`, one stage at a time."
 
     def __init__(
-        self, descent: Descent, grower: HistogramGrower | ExactGrower, step: str, learning_rate: float,
-        subsample: float, seed: int, groups: Array | None = None,
-    ) -> None:  # fmt: skip
-        self.descent, self.grower, self.step, self.learning_rate = descent, grower, step, learning_rate
-        self.samples = Samples(len(descent.y), groups, subsample, seed)
+        self,
+        descent: Descent,
+        grower: HistogramGrower | ExactGrower,
+        samples: Samples,
+        step: str,
+        learning_rate: float,
+    ) -> None:
+        self.descent, self.grower, self.samples = descent, grower, samples
+        self.step, self.learning_rate = step, learning_rate
         self.searches = step == "newton" and not descent.loss.is_smooth
         self.rescales = descent.newton and not is_built_in(descent.loss)
         self.trees: list[Stage] = []
 
     def add_stage(self) -> None:
         "Draw a sample, take the derivatives, and add a tree for each output."
-        self.samples.draw(self.descent.fields.in_sample)
+        self.descent.fields.in_sample[:] = self.samples.draw()
         self.descent.differentiate()
         for output in range(len(self.descent.fields.raw)):
             self._add_tree(output)
@@ -128,26 +139,25 @@ class Booster:
             _rescale_leaves(descent, output, n_nodes)
         descent.settle(n_nodes)
         step_size = _step_size(descent, output) if self.step == "line_search" else 1.0
-        descent.advance(output, n_nodes, self.learning_rate * step_size)
+        rate = self.learning_rate * step_size
+        descent.advance(output, n_nodes, rate)
         nodes, node_stats = descent.fields.nodes[:n_nodes].data, descent.fields.node_stats[:n_nodes].data
-        self.trees.append(Stage(bytes(nodes), bytes(node_stats), sets.tobytes(), step_size))
+        self.trees.append(Stage(bytes(nodes), bytes(node_stats), sets.tobytes(), step_size, rate))
 
-# %% ../../nbs/611_stages.ipynb #bb4724ed
-def join_stages(stages: list[Stage], learning_rate: float) -> tuple[Trees, Array]:
-    "The trees laid end to end, and their nodes' statistics, all scaled by learning rate and step size."
+# %% ../../nbs/611_stages.ipynb #731b91a4
+def join_stages(stages: list[Stage], share: float = 1.0) -> tuple[Trees, Array]:
+    "The trees laid end to end, and their nodes' statistics, each scaled by its rate and by `share`."
     nodes = np.frombuffer(bytearray().join(stage.nodes for stage in stages), NODE)
     node_stats = np.frombuffer(bytearray().join(stage.node_stats for stage in stages), NODE_STATS)
     sets = np.frombuffer(bytearray().join(stage.sets for stage in stages), np.int32)
-    counts, words, step_sizes = zip(
-        *((len(s.nodes) // NODE.itemsize, len(s.sets) // 4, s.step_size) for s in stages)
-    )
+    counts, words, rates = zip(*((len(s.nodes) // NODE.itemsize, len(s.sets) // 4, s.rate) for s in stages))
     if len(sets):
         nodes["threshold"] += (nodes["question"] & IS_SET > 0) * np.repeat(
             np.cumsum([0, *words[:-1]]), counts
         )
-    rates = np.repeat(learning_rate * np.array(step_sizes), counts)
+    factors = np.repeat(share * np.array(rates), counts)
     for name in ("value", "by_gradient", "by_hessian"):
-        node_stats[name] *= rates
+        node_stats[name] *= factors
     gain, weight, value = (node_stats[name].copy() for name in ("gain", "weight", "value"))
     nobody = np.zeros(len(nodes) + 1, np.int64), np.empty(0, np.int32)
     return Trees(np.cumsum([0, *counts]), nodes, sets, gain, weight, value[:, None], *nobody), node_stats

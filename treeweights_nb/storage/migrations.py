@@ -15,7 +15,7 @@ import numpy as np
 
 from .record import require
 
-# %% ../../nbs/809_migrations.ipynb #fd17fe28
+# %% ../../nbs/809_migrations.ipynb #b6bdae5c
 def _from_format_1(old: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
     state = {_RENAMED_IN_2.get(name, name): value for name, value in old.items()}
     kind, estimate = state.pop("kind"), state.pop("estimate", None)
@@ -34,7 +34,7 @@ def _from_format_1(old: dict[str, Any], parameters: dict[str, Any]) -> dict[str,
     if kind in ("boosted", "stage"):
         for name in ("leaves.sizes", "leaves.members", "leaves.row_weight"):
             state.pop(name, None)
-        return state | {"model": "tree"} if kind == "stage" else state
+        return state | {"model": "tree"} if kind == "stage" else _as_average_of_one(state, parameters)
     state |= {"fit": "forest", "target": estimate, "leaves.divides_once": False}
     if kind == "tree":
         state |= {
@@ -46,6 +46,16 @@ def _from_format_1(old: dict[str, Any], parameters: dict[str, Any]) -> dict[str,
     bits = state.pop("in_sample", None)
     state["bags"] = None if state["sampling.scheme"] is None else bits
     return state | {"sampling.honest_fraction": float(parameters.get("honest_fraction", 0.5))}
+
+
+def _as_average_of_one(state: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
+    names = (
+        "n_estimators learning_rate max_leaf_nodes min_samples_leaf l2_regularization subsample max_features"
+    )
+    settings = {name: parameters.get(name) for name in names.split()} | {"n_cuts": None}
+    by_booster = {name: np.asarray(state.pop(name))[None] for name in ("baseline", "is_fitted", "in_sample")}
+    by_booster["baselines"] = by_booster.pop("baseline")
+    return state | by_booster | {"offset": None, "settings": [settings]}
 
 
 _RENAMED_IN_2 = {

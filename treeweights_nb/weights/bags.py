@@ -50,12 +50,13 @@ class Bags:
                 stacklevel=4,
             )
 
-# %% ../../nbs/308_out_of_bag.ipynb #d62d9100
+# %% ../../nbs/308_out_of_bag.ipynb #7e6dc8f3
 def require_bags(bags: Bags | None) -> Bags:
     "`bags`, which a model that leaves no rows out does not have."
     if bags is None:
         raise ValueError(
-            "No row of this model is out of bag. Only forests leave rows out, and not with sampling=None."
+            "No row of this model is out of bag. Only forests leave rows out, unless sampling=None, "
+            "and boosting with n_estimators='auto'."
         )
     return bags
 
