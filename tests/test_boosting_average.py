@@ -177,7 +177,7 @@ def test_an_integer_gives_one_booster_with_the_fixed_settings():
 
 
 def test_it_learns_a_clear_signal_at_length_and_noise_hardly_at_all():
-    rows = np.random.default_rng(0).normal(size=(1000, 3))
+    rows = np.random.default_rng(0).uniform(-2, 2, (1000, 3))
     noise = np.random.default_rng(1).normal(size=1000)
     clear, blind = (GradientBoosting(random_state=0).fit(rows, t) for t in (np.sin(2 * rows[:, 0]), noise))
     assert clear.oob_score_ > 0.99 and blind.predict(rows).std() < 0.2 and blind.oob_score_ < 0.01
