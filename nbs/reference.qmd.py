@@ -6,16 +6,25 @@ description: Every public name. `help()` shows the same text.
 
 import treeweights_nb as tw
 from site_tools.reference import describe, describe_classes, describe_module
-from treeweights_nb import explain, plot
+from treeweights_nb import adopt, explain, plot
 
 print(
     "Throughout, *n* counts training rows, *m* queries and *d* columns. A *table* is an array, a list or a frame.\n"
 )
 print(
     describe_classes(
-        [tw.DecisionTree, tw.RandomForest, tw.GradientBoosting, tw.CausalForest], "Shared methods"
+        [
+            tw.DecisionTree,
+            tw.RandomForest,
+            tw.GradientBoosting,
+            tw.CausalForest,
+            adopt.AdoptedForest,
+            adopt.AdoptedBooster,
+        ],
+        "Shared methods",
     )
 )
+print("\n## Adopting\n\n" + describe("from_model", tw.from_model))
 print("\n## Loading\n\n" + describe("load", tw.load))
 print(describe_module(explain, "Explaining"))
 print(describe_module(plot, "Plots"))

@@ -5,9 +5,10 @@ __version__ = "0.1.0"
 
 # %% auto #0
 __all__ = ['DecisionTree', 'RandomForest', 'GradientBoosting', 'CausalForest', 'Loss', 'Criterion', 'ClassCriterion', 'Target',
-           'load']
+           'from_model', 'load']
 
-# %% ../nbs/908_package.ipynb #f4e5b273
+# %% ../nbs/908_package.ipynb #240ccc8b
+from .adopt import from_model
 from .boosting import GradientBoosting
 from .causal import CausalForest
 from .criteria import ClassCriterion, Criterion
@@ -29,5 +30,6 @@ _all_ = [
     "Criterion",
     "ClassCriterion",
     "Target",
+    "from_model",
     "load",
 ]
