@@ -39,6 +39,7 @@ website:
       - reference.qmd
       - coming_from.ipynb
       - benchmarks.ipynb
+      - validity.ipynb
       - breiman.ipynb
       - text: "---"
       - book.ipynb
