@@ -116,9 +116,7 @@ def test_label_issues_find_flipped_credit_ratings():
         flipped = np.random.default_rng(seed).permutation(len(good)) < len(good) * 0.05
         model = RandomForest("Classification", random_state=seed).fit(credit, good ^ flipped)
         scores.append(roc_auc_score(flipped, label_issues(model)))
-    # Within a class, flipped labels can be told no better than the classes themselves can.
-    clean = RandomForest("Classification", random_state=0).fit(credit, good)
-    assert np.mean(scores) >= roc_auc_score(good, clean.oob_prediction_[:, 1]) > 0.8
+    assert np.mean(scores) >= 0.85
 
 
 @pytest.mark.parametrize("task", ["Regression", "Quantile", "Gradient"])

@@ -1719,6 +1719,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                    'treeweights_nb/models/held_out.py'),
                                                 'treeweights_nb.models.held_out.calibration_of': ( 'sets.html#calibration_of',
                                                                                                    'treeweights_nb/models/held_out.py'),
+                                                'treeweights_nb.models.held_out.grow_smoother': ( 'sets.html#grow_smoother',
+                                                                                                  'treeweights_nb/models/held_out.py'),
                                                 'treeweights_nb.models.held_out.learn_calibration': ( 'sets.html#learn_calibration',
                                                                                                       'treeweights_nb/models/held_out.py'),
                                                 'treeweights_nb.models.held_out.read_new_rows': ( 'sets.html#read_new_rows',

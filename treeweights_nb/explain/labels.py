@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['label_issues']
 
-# %% ../../nbs/703_label_issues.ipynb #fd59dee1
+# %% ../../nbs/703_label_issues.ipynb #3102a864
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ import numpy as np
 from ..data.results import index_of, keyed
 from .requirements import fit_with_unseen_rows
 from ..fitted.base import Fit
+from ..fitted.calibration import smoothed
 from ..models.base import TreeModel
-from ..models.held_out import learn_calibration
+from ..models.held_out import FEWEST_TO_SMOOTH, grow_smoother, learn_calibration
 from ..runtime.jit import Array
 
 # %% ../../nbs/703_label_issues.ipynb #ce7a23b8
@@ -36,14 +37,14 @@ def _relative_residuals(fit: Fit, predicted: Array, usable: Array, n_threads: in
         scores.append(abs(y - own - middle) / (below + above))
     return np.max(scores, axis=0)
 
-# %% ../../nbs/703_label_issues.ipynb #a0f966e9
+# %% ../../nbs/703_label_issues.ipynb #0b01bc83
 def label_issues(forest: TreeModel) -> Any:
     """How strongly each training row's out-of-bag prediction contradicts its label. Higher is more suspect.
 
     For classes it is the share of the prediction that lies on other classes, from 0 to 1, after each class's
-    probability is divided by the mean that its own rows get. So a row is not suspect just because its class is
-    rare. For regression it is how far the residual lies from the usual one of such rows, in units of their
-    spread; with several outputs, the largest of these.
+    probability is smoothed by a small forest, and divided by the mean that its own rows get. So a row is not
+    suspect just because its class is rare. For regression it is how far the residual lies from the usual one of
+    such rows, in units of their spread; with several outputs, the largest of these.
 
     Parameters
     ----------
@@ -69,6 +70,8 @@ def label_issues(forest: TreeModel) -> Any:
     is_known, scores = ~np.isnan(predicted[:, 0]), np.full(len(predicted), np.nan)
     weight = training.frequency * (is_known & (training.weight > 0)) / training.frequency.max()
     if training.n_classes and weight.any():
+        if np.count_nonzero(weight) >= FEWEST_TO_SMOOTH:
+            predicted = smoothed(predicted, grow_smoother(training, forest._threads)[1])
         labels = training.y[is_known, 0].astype(np.intp)
         scores[is_known] = _doubts_of_classes(labels, predicted[is_known], weight[is_known])
     elif weight.any():

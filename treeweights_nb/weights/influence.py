@@ -36,7 +36,7 @@ def _add_leaf_residuals(r: Filling, value: Array, y: Array, leaves: Array, out: 
                 for j in range(out.shape[2]):
                     out[query, unsigned(row), j] += share * (y[unsigned(row), j] - value[node, j])
 
-# %% ../../nbs/304_influence.ipynb #e7afdd2f
+# %% ../../nbs/304_influence.ipynb #85458be0
 def mean_influence(near: Neighbours) -> Array:
     "The `(m, n, values)` influence of the training rows on the means that the leaves store."
     of, y = near.of, near.of.averaged()
@@ -47,6 +47,7 @@ def mean_influence(near: Neighbours) -> Array:
         if of.divides_once or of.partition.n_trees == 1:
             np.subtract(y, these.means()[:, None], out=out[some])
             out[some] *= np.asarray(these.weights().build())[:, :, None]
+            out[some] += 0.0  # or a row of no weight would print as -0
         else:
             value = of.dense_values(np.arange(y.shape[1]))
             _add_leaf_residuals(of.filling, value, y, these.reached(slice(None)), out[some])
