@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TreeSum', 'BoostedFit', 'FoldBags']
 
-# %% ../../nbs/615_boosted_fit.ipynb #ecdfe1b3
+# %% ../../nbs/615_boosted_fit.ipynb #7974480d
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,9 +15,9 @@ from typing import Any, Self
 import numpy as np
 
 from .backward import BoostedWeights, Part, Tape
-from .influence import boosted_influence
+from .influence import boosted_influence, raw_gradient
 from .masks import build_masks, sum_by_masks
-from .rows import Rows
+from .rows import Rows, read_offset
 from ..data.training import Training
 from ..fitted.base import Fit
 from ..losses import Loss, QuantileLoss, is_built_in, loss_targets, mean_loss
@@ -73,7 +73,7 @@ def _read_trees(record: Record, training: Training) -> Trees:
     )
     return splits.with_leaves(weight, value, np.zeros(len(weight) + 1, np.int64), np.empty(0, np.int32))
 
-# %% ../../nbs/615_boosted_fit.ipynb #b72653fc
+# %% ../../nbs/615_boosted_fit.ipynb #9b255e93
 @dataclass(frozen=True)
 class BoostedFit(TreeSum):
     """The fitted state of a boosted model: one booster, or the average of several with equally many stages.
@@ -263,16 +263,35 @@ class BoostedFit(TreeSum):
         parts = [Part(one.tape(n_threads), one.rows, share) for one, share in zip(self.boosters, shares)]
         return BoostedWeights(parts, points, (len(points), len(self.training.X)), n_threads)
 
-    def influence(self, X: Array, n_threads: int) -> Array:
+    def _require_influence(self) -> None:
         if not self.has_influence:
             raise ValueError(
                 "There is no influence for this loss: it needs a `hessian`, and for several classes the log loss. "
                 "Use `similarity`."
             )
-        out = influence_zeros(len(X), len(self.training.X), len(self.baseline))
+
+    def influence(self, X: Array, n_threads: int) -> Array:
+        self._require_influence()
+        n, n_outputs = len(self.training.X), len(self.baseline)
+        out = influence_zeros(len(X), n, n_outputs)
         for booster in self.boosters:
-            _add_influence(booster, X, 1 / len(self.baselines), out, n_threads)
+            for some in slices(len(X), max(2**24 // (n * n_outputs**2), 8 // n_outputs)):
+                found = _influence_in(booster, X[some], n_threads)
+                out[some, booster.rows] += 1 / len(self.baselines) * found.transpose(0, 2, 1)
         return self.shaped(out)
+
+    def summed_influence(self, X: Array, mixture: Array, n_threads: int) -> Array:
+        self._require_influence()
+        out = np.zeros(len(self.training.X))
+        for booster in self.boosters:
+            out[booster.rows] += _influence_in(booster, X, n_threads, mixture)
+        return out / len(self.baselines)
+
+    def loss_gradient(self, X: Array, y: Array, offset: Any, n_threads: int) -> Array:
+        offset = read_offset(None, offset, len(X), len(self.baseline), self.offset is not None)
+        return raw_gradient(
+            self.loss, self.link, y, self.raw(X, n_threads) + (0 if offset is None else offset)
+        )
 
     def with_loss(self, loss: Loss) -> Self:
         "This fit with the user's own `loss`, which a file does not hold, prepared as `fit` prepared it."
@@ -354,19 +373,17 @@ def _training_leaves(trees: Trees, X: Array, n_threads: int) -> Array:
         leaves[:, rows] = find_leaves(trees, X[rows], n_threads)
     return leaves
 
-# %% ../../nbs/615_boosted_fit.ipynb #42ce5492
-def _add_influence(booster: BoostedFit, X: Array, share: float, out: Array, n_threads: int) -> None:
-    "Add `share` times the influence in a single booster to the `(m, n, outputs)` array `out`."
+# %% ../../nbs/615_boosted_fit.ipynb #bea50dab
+def _influence_in(booster: BoostedFit, X: Array, n_threads: int, mixture: Array | None = None) -> Array:
+    "`boosted_influence` in a single booster."
     n_outputs, rows, tape, loss = len(booster.baseline), booster.rows, booster.tape(n_threads), booster.loss
     origin, offset = booster.baseline[0] if loss.of_residuals else 0.0, booster.offset_of(rows)
     y, start = (
         loss_targets(booster.training.y[rows, 0] - origin, booster.link, n_outputs),
         booster.baseline - origin,
     )
-    for some in slices(len(X), max(2**24 // (len(y) * n_outputs**2), 8 // n_outputs)):
-        reached = find_leaves(booster.trees, X[some], n_threads)
-        found = boosted_influence(tape, loss, booster.step == "newton", y, start, reached, n_threads, offset)
-        out[some, rows] += share * found.transpose(0, 2, 1)
+    reached, newton = _training_leaves(booster.trees, X, n_threads), booster.step == "newton"
+    return boosted_influence(tape, loss, newton, y, start, reached, n_threads, offset, mixture=mixture)
 
 # %% ../../nbs/615_boosted_fit.ipynb #bef8c865
 _STORED_ARRAYS: dict[str, tuple] = {

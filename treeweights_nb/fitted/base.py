@@ -23,7 +23,7 @@ from ..weights.bags import Bags, UndefinedRows, require_bags
 from ..weights.lazy import LazyMatrix
 from ..weights.similarity import out_of_bag_similarity, similarity_matrix
 
-# %% ../../nbs/400_fit.ipynb #e55ad21d
+# %% ../../nbs/400_fit.ipynb #cfe86829
 @dataclass(frozen=True)
 class Fit:
     "What every fitted model holds. Each kind adds its own fields."
@@ -67,6 +67,17 @@ class Fit:
     def influence(self, X: Array, n_threads: int) -> Array:
         "The influence of the training rows on the raw predictions for the encoded points `X`."
         raise ValueError(NO_WEIGHTS)
+
+    def summed_influence(self, X: Array, mixture: Array, n_threads: int) -> Array:
+        "The `(n,)` influence on the sum of the raw predictions for `X`, each times its entry of `mixture`."
+        raise ValueError(NO_WEIGHTS)
+
+    def loss_gradient(self, X: Array, y: Array, offset: Any, n_threads: int) -> Array:
+        "The `(m, outputs)` derivatives of the loss by the raw predictions. Here it is half the squared error."
+        if offset is not None:
+            raise ValueError("offset is for boosted models that were fitted with one.")
+        n_classes = self.training.n_classes
+        return self.predict(X, n_threads) - (y == np.arange(n_classes) if n_classes else y)
 
     def estimate(self, target: Any, X: Array | None, n_threads: int, return_std: bool = False) -> Any:
         "Any `target` of the weights, at the encoded points `X` or out of bag."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['neighbourhoods_of', 'ForestFit', 'impurity_importances']
 
-# %% ../../nbs/408_forest_fit.ipynb #5f6a429e
+# %% ../../nbs/408_forest_fit.ipynb #8e114676
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -17,9 +17,11 @@ from .sampling import HONEST, Sampling
 from ..runtime.jit import Array
 from ..storage.record import Record, is_packed, read_kind, require
 from ..targets import Target
+from ..targets.mean import Mean
 from ..trees.layout import Trees
 from ..trees.partition import Partition, Splits
 from ..weights.bags import Bags
+from ..weights.influence import summed_mean_influence
 from ..weights.lazy import LazyMatrix
 from ..weights.neighbourhoods import Leaves, Neighbourhoods, with_sparse_shares
 
@@ -31,7 +33,7 @@ def neighbourhoods_of(trees: Trees, training: Training, target: Target, **more: 
         training, Splits(*trees[:4]), leaves, target.contributions(training), training.weight, **more
     )
 
-# %% ../../nbs/408_forest_fit.ipynb #0499131a
+# %% ../../nbs/408_forest_fit.ipynb #4fce3eeb
 @dataclass(frozen=True)
 class ForestFit(Fit):
     "The fitted state of a tree or a forest."
@@ -71,6 +73,13 @@ class ForestFit(Fit):
 
     def influence(self, X: Array, n_threads: int) -> Array:
         return self.training.shaped(self.target.influence(self.neighbourhoods.around(X, n_threads)))
+
+    def summed_influence(self, X: Array, mixture: Array, n_threads: int) -> Array:
+        if not isinstance(self.target, Mean):
+            raise ValueError(
+                f"Summed influence is for models that predict a mean, and this one predicts a local {self.target.name}."
+            )
+        return summed_mean_influence(self.neighbourhoods.around(X, n_threads), mixture)
 
     def estimate(self, target: Target, X: Array | None, n_threads: int, return_std: bool = False) -> Any:
         if return_std:
