@@ -42,25 +42,32 @@ class Recipe:
     fitted: Array | None = None  # the mask of the rows that were not set aside for early stopping
     sizes: Array | None = None  # the rows, or the weight, that the first tree recorded for each leaf id
 
-# %% ../../nbs/654_adopted_boosters.ipynb #2366b806
+# %% ../../nbs/654_adopted_boosters.ipynb #3e8503c3
 @kernel
 def _add_up(leaves: Array, weight: Array, gradient: Array, curvature: Array, sums: Array) -> None:
     for i in range(len(leaves)):
         sums[unsigned(leaves[i]), 0] += weight[i] * gradient[i]
         sums[unsigned(leaves[i]), 1] += weight[i] * curvature[i]
 
-# %% ../../nbs/654_adopted_boosters.ipynb #27f33d18
+
+@kernel
+def _hand_out(leaves: Array, values: Array, raw: Array) -> None:
+    for i in range(len(leaves)):
+        raw[i] += values[unsigned(leaves[i])]
+
+# %% ../../nbs/654_adopted_boosters.ipynb #1aabd88e
 def replay(
     recipe: Recipe, loss: Loss, y: Array, weight: Array, baseline: Array, leaves: Array, width: int
 ) -> Array:
     "The `(3, trees, width)` leaf values and their two derivatives. Tree m belongs to output `m % outputs`."
     found, raw = np.zeros((3, len(leaves), width)), np.repeat(baseline[:, None], len(weight), axis=1)
     rates, l2 = np.broadcast_to(recipe.rates, len(leaves)), np.broadcast_to(recipe.l2, found.shape[1:])
+    if is_squared := isinstance(loss, SquaredLoss):  # its gradient moves with the raw prediction
+        raw = gradient = raw - y
+        curvature = np.ones(raw.shape)
     for m, own in enumerate(leaves):
         k, sums = m % len(raw), np.zeros((width, 2))
-        if k == 0 and isinstance(loss, SquaredLoss):
-            gradient, curvature = raw - y, np.ones(raw.shape)
-        elif k == 0:
+        if k == 0 and not is_squared:
             parts = loss.gradient(y, by_row(raw)), loss.curvature(y, by_row(raw))
             gradient, curvature = (np.ascontiguousarray(part.T).reshape(raw.shape) for part in parts)
         _add_up(own, weight, gradient[k], curvature[k], sums)
@@ -73,7 +80,7 @@ def replay(
             slope,
             slope * step * recipe.curvature_factor,
         )
-        raw[k] += found[0, m].take(own)
+        _hand_out(own, found[0, m], raw[k])
     return found
 
 # %% ../../nbs/654_adopted_boosters.ipynb #9fee4475

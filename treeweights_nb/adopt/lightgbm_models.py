@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['LightGBMReader']
 
-# %% ../../nbs/656_adopt_lightgbm.ipynb #a4833709
+# %% ../../nbs/656_adopt_lightgbm.ipynb #2c876d16
 import copy
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from .boosters import ROBUST, BoosterReader, Recipe, choose_known
 from ..data.training import Training
 from ..losses import SoftmaxLoss, choose_loss
 from ..runtime.jit import Array
+from ..runtime.threads import slices
 
 # %% ../../nbs/656_adopt_lightgbm.ipynb #e6cc1e7d
 _ROBUST = "regression_l1", "huber", "fair", "quantile", "mape"
@@ -39,7 +41,7 @@ def _below_category_sets(tree: dict[str, str], has_many_bins: Array, width: int)
     children = np.append(_numbers(tree, "left_child")[asks_set], _numbers(tree, "right_child")[asks_set])
     return np.isin(np.arange(width), ~children)  # leaf l is written as ~l
 
-# %% ../../nbs/656_adopt_lightgbm.ipynb #0e0455b8
+# %% ../../nbs/656_adopt_lightgbm.ipynb #f88cd84b
 class LightGBMReader(BoosterReader):
     "Reads `LGBMRegressor`, `LGBMClassifier` and `lightgbm.Booster`."
 
@@ -64,20 +66,19 @@ class LightGBMReader(BoosterReader):
         self.loss = choose_loss(name, self.n_classes, power=self.number("tweedie_variance_power"))
         self.loss = SoftmaxLoss() if self.objective == "multiclass" else self.loss
         self.n_ids = np.array([int(tree["num_leaves"]) for tree in self.trees])
+        self.n_stages = len(self.trees) // self.n_outputs
 
     def number(self, name: str) -> float:
         return float(self.settings.get(name) or 0)
 
-    def _predict(self, table: Any, n_threads: int, **kind: bool) -> Array:
-        return self.model.predict(
-            table, num_iteration=len(self.trees) // self.n_outputs, num_threads=n_threads, **kind
-        )
-
     def leaves(self, table: Any, n_threads: int) -> Array:
-        return self._predict(table, n_threads, pred_leaf=True)
+        runs = slices(self.n_stages, 50)  # LightGBM is quicker while its trees fit in the cache
+        ask = partial(self.model.predict, table, pred_leaf=True, num_threads=n_threads)
+        found = (ask(start_iteration=run.start, num_iteration=run.stop - run.start) for run in runs)
+        return np.column_stack(list(found))
 
     def answers(self, table: Any, n_threads: int) -> Array:
-        return self._predict(table, n_threads, raw_score=True)
+        return self.model.predict(table, raw_score=True, num_iteration=self.n_stages, num_threads=n_threads)
 
     def obstacles(self) -> Iterator[str]:
         shares = [self.number(f"{kind}bagging_fraction") for kind in ("", "pos_", "neg_")]

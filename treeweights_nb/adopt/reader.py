@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Reader', 'ForeignPartition', 'NoSplits', 'Rebuilt', 'witnesses', 'Replay', 'compare']
 
-# %% ../../nbs/652_foreign_models.ipynb #c4ecf9fc
+# %% ../../nbs/652_foreign_models.ipynb #79f11abb
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,9 +15,9 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from .rows import ForeignSchema
 from ..data.training import Training
-from ..runtime.jit import Array
+from ..runtime.jit import Array, kernel, unsigned
+from ..runtime.threads import slices
 from ..trees.partition import Partition
-from ..trees.traversal import point_batches
 
 # %% ../../nbs/652_foreign_models.ipynb #b71c648d
 class Reader:
@@ -57,7 +57,7 @@ class Reader:
         "Our state for these splits, with leaves filled by the `training` rows."
         raise NotImplementedError
 
-# %% ../../nbs/652_foreign_models.ipynb #badb9f5c
+# %% ../../nbs/652_foreign_models.ipynb #9c9ea701
 @dataclass(frozen=True)
 class ForeignPartition(Partition):
     "The leaves of another library's trees, under its own ids."
@@ -77,7 +77,7 @@ class ForeignPartition(Partition):
 
     def leaves_as(self, dtype: Any, X: Array, n_threads: int) -> Array:
         leaves = np.empty((self.n_trees, len(X)), dtype)
-        for rows in point_batches(len(X), self.n_trees):
+        for rows in slices(len(X), max(2**22 // self.n_trees, 4096)):  # their answer should stay in the cache
             found = self.reader.leaves(self.prepared(self.schema.restore(X[rows])), n_threads)
             leaves[:, rows] = np.reshape(found, (-1, self.n_trees)).astype(dtype, copy=False).T
         return leaves
@@ -101,17 +101,21 @@ class Rebuilt(NamedTuple):
     leaves: Array  # (trees, n) of all those rows
     has_their_rows: bool | None  # whether the leaves are as full as the model recorded; None if it did not
 
-# %% ../../nbs/652_foreign_models.ipynb #efbe999f
+# %% ../../nbs/652_foreign_models.ipynb #367f7505
+@kernel
+def _cover(leaves: Array, is_covered: Array, chosen: Array) -> None:
+    "Choose the first row of each leaf that is not yet covered."
+    for i in range(len(leaves)):
+        if not is_covered[unsigned(leaves[i])]:
+            is_covered[unsigned(leaves[i])] = chosen[i] = True
+
+
 def witnesses(leaves: Array, n_ids: Array) -> Array:
     "Some rows, among which is one from each leaf that holds any."
-    chosen, rows = np.zeros(leaves.shape[1], bool), np.arange(leaves.shape[1])
-    chosen[:: len(rows) // 500 + 1] = True
+    chosen = np.arange(leaves.shape[1]) % (leaves.shape[1] // 500 + 1) == 0
     for own, size in zip(leaves, n_ids):
-        is_covered = np.zeros(size, bool)
-        is_covered[own[chosen]] = True
-        left = rows[~is_covered.take(own)]
-        chosen[left[np.unique(own[left], return_index=True)[1]]] = True
-    return rows[chosen]
+        _cover(own, np.zeros(size, bool), chosen)
+    return np.flatnonzero(chosen)
 
 # %% ../../nbs/652_foreign_models.ipynb #80686251
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['Codebook', 'ForeignSchema', 'read_foreign_schema']
 
-# %% ../../nbs/651_foreign_rows.ipynb #1f237939
+# %% ../../nbs/651_foreign_rows.ipynb #f811a93f
 import math
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, repeat
 from numbers import Real
 from typing import Any
 
@@ -31,7 +31,7 @@ from treeweights_nb.data.schema import (
 )
 from ..runtime.jit import Array
 
-# %% ../../nbs/651_foreign_rows.ipynb #4bd11978
+# %% ../../nbs/651_foreign_rows.ipynb #2f16efb3
 _NAN_BITS, _LOCK = 0x7FF8 << 48, threading.Lock()
 
 
@@ -46,12 +46,13 @@ class Codebook:
         self.bits_of = dict(zip(self.levels, np.arange(float(len(known))).view(np.int64).tolist()))
 
     def encode(self, cells: list) -> Array:
-        return np.fromiter((self.bits_of.get(cell) or self._bits(cell) for cell in cells), np.int64).view(
-            float
-        )
+        bits = np.fromiter(map(self.bits_of.get, cells, repeat(-1)), np.int64, len(cells))
+        new = np.flatnonzero(bits < 0)
+        bits[new] = [self._bits(cells[i]) for i in new.tolist()]
+        return bits.view(float)
 
     def _bits(self, cell: Any) -> int:
-        if isinstance(cell, Real) and cell != cell:
+        if isinstance(cell, float | np.floating) and cell != cell:
             return _NAN_BITS
         with _LOCK:
             if cell not in self.bits_of:
