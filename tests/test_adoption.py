@@ -3,10 +3,12 @@
 import pickle
 import subprocess
 import sys
+import warnings
 from functools import cache, partial
 
 import catboost
 import lightgbm
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -597,8 +599,61 @@ def test_an_adopted_model_is_a_copy_that_pickles_and_does_not_save(name, tmp_pat
 def test_what_needs_our_splits_says_so(name):
     adopted = pair(name)[1]
     for call in lambda: explain.shap_values(adopted, queries), lambda: plot.plot_tree(adopted):
-        with pytest.raises(ValueError, match="an adopted model knows only which leaves"):
+        with pytest.raises(ValueError, match="An adopted model knows only which leaves"):
             call()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "lightgbm",
+        "hist stopping",
+        "xgboost binary",
+        "lightgbm classes",
+        "hist poisson",
+        "catboost classes",
+        "catboost ten steps",
+        "forest",
+    ],
+)
+def test_row_values_are_the_influence_on_the_loss(name):
+    adopted, response = pair(name)[1], RESPONSES[MODELS[name][0]][:40]
+    rows, influence = queries[:40], pair(name)[1].influence(queries[:40])
+    if not is_classifier(adopted):
+        gradient = adopted.predict(rows) - response
+    else:
+        gradient = adopted.predict_proba(rows) - np.eye(len(adopted.classes_))[response]
+        gradient = gradient if influence.ndim == 3 else gradient[:, 1]
+    expected = -np.einsum("qik,qk->i", np.atleast_3d(influence), gradient.reshape(40, -1)) / 40
+    values = explain.row_values(adopted, rows, response)
+    assert_allclose(values, expected, atol=1e-9 * abs(expected).max())
+    assert values.index.equals(X.index)
+
+
+@pytest.mark.parametrize(
+    "name", ["tree", "forest", "extra trees classes", "lightgbm", "xgboost binary", "catboost classes"]
+)
+def test_an_auditors_questions(name):
+    adopted = pair(name)[1]
+    measure = adopted.fit_.measure
+    listed = adopted.neighbors(queries[:1], k=700, columns=["Job", "Amount"])
+    assert_array_equal(listed["Amount"], X.loc[listed["row"], "Amount"])
+    totals = adopted.neighbors(queries[:1], by="Records").set_index("Records")[measure]
+    expected = listed[measure].groupby(X.loc[listed["row"], "Records"].to_numpy(object)).sum()
+    assert_allclose(totals, expected[totals.index], atol=1e-12)
+    far = queries.assign(Amount=queries["Amount"] * 30, Income=queries["Income"] * 30, Age=150)
+    assert (
+        np.mean(explain.novelty(adopted, queries) > 0.95)
+        < 0.15
+        < 0.8
+        < np.mean(explain.novelty(adopted, far) > 0.95)
+    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*in every tree's sample")
+        figure = plot.plot_prediction(adopted, queries[:1])
+    texts = [text.get_text() for text in figure.findobj(plt.Text)]
+    plt.close("all")
+    assert any(str(listed["row"][0]) in text for text in texts)
 
 
 def test_no_other_library_is_imported():

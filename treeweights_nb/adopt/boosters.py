@@ -6,7 +6,7 @@
 __all__ = ['ROBUST', 'Recipe', 'replay', 'stand_in_trees', 'ReplayedFit', 'TapedFit', 'choose_baseline', 'BoosterReader',
            'choose_known']
 
-# %% ../../nbs/654_adopted_boosters.ipynb #ee5f68c7
+# %% ../../nbs/654_adopted_boosters.ipynb #d44666b9
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from .reader import ForeignPartition, NoSplits, Reader, Rebuilt
 from ..boost.backward import BoostedWeights, Part, Tape
-from ..boost.influence import boosted_influence
+from ..boost.influence import boosted_influence, raw_gradient
 from ..data.training import Training
 from ..fitted.base import Fit
 from ..losses import Loss, SquaredLoss, by_row, loss_targets
@@ -105,7 +105,7 @@ def _at_leaves(values: Array) -> Array:
     "One entry for each node of the stand-in trees, whose leaves come last."
     return np.pad(values, [(0, 0), (values.shape[1] - 1, 0)]).ravel()
 
-# %% ../../nbs/654_adopted_boosters.ipynb #a819629e
+# %% ../../nbs/654_adopted_boosters.ipynb #f6259d25
 @dataclass(frozen=True)
 class ReplayedFit(NoSplits, Fit):
     "The state of an adopted booster."
@@ -166,8 +166,20 @@ class ReplayedFit(NoSplits, Fit):
             out[some, self.rows] = found.transpose(0, 2, 1)
         return self.shaped(out)
 
-    def influence_at(self, reached: Array, n_threads: int) -> Array:
-        "The `(queries, outputs, rows)` influence on the queries with the `(trees, queries)` leaves `reached`."
+    def summed_influence(self, X: Array, mixture: Array, n_threads: int) -> Array:
+        out = np.zeros(len(self.training.X))
+        out[self.rows] = self.influence_at(self.foreign.leaves(X, n_threads), n_threads, mixture)
+        return out
+
+    def loss_gradient(self, X: Array, y: Array, offset: Any, n_threads: int) -> Array:
+        if offset is not None:
+            raise ValueError(
+                "offset is for boosted models that were fitted with one, and an adopted model was not."
+            )
+        return raw_gradient(self.loss, self.link, y, self.raw(X, n_threads))
+
+    def influence_at(self, reached: Array, n_threads: int, mixture: Array | None = None) -> Array:
+        "What `boosted_influence` gives for the queries with the `(trees, queries)` leaves `reached`."
         raise NotImplementedError
 
     def extended(self, kind: type, **more: Any) -> "ReplayedFit":
@@ -179,7 +191,7 @@ class ReplayedFit(NoSplits, Fit):
         "The responses of `rows`, as the loss sees them."
         return loss_targets(self.training.y[self.rows, 0], self.link, len(self.baseline))
 
-# %% ../../nbs/654_adopted_boosters.ipynb #2ac85125
+# %% ../../nbs/654_adopted_boosters.ipynb #42aebc8c
 @dataclass(frozen=True)
 class TapedFit(ReplayedFit):
     "A booster whose leaves take one Newton step each, as ours do."
@@ -204,7 +216,7 @@ class TapedFit(ReplayedFit):
         )
         return BoostedWeights([part], ids, (len(X), len(self.training.X)), n_threads)
 
-    def influence_at(self, reached: Array, n_threads: int) -> Array:
+    def influence_at(self, reached: Array, n_threads: int, mixture: Array | None = None) -> Array:
         nodes = reached + np.int32(self.tape.trees.roots[1] // 2)
         return boosted_influence(
             self.tape,
@@ -215,6 +227,7 @@ class TapedFit(ReplayedFit):
             nodes,
             n_threads,
             fixed_baseline=not self.learns_baseline,
+            mixture=mixture,
         )
 
 # %% ../../nbs/654_adopted_boosters.ipynb #ca834065

@@ -144,7 +144,7 @@ def leaf_derivatives(
         carried = carried + _by_leaf(leaves, n_leaves, np.ones(len(leaves)), change)
     return by_weight, by_raw
 
-# %% ../../nbs/658_adopt_catboost.ipynb #65e50a9d
+# %% ../../nbs/658_adopt_catboost.ipynb #19be8105
 @dataclass(frozen=True)
 class SteppedFit(ReplayedFit):
     "A booster whose leaves follow `NewtonLeaves`."
@@ -154,7 +154,9 @@ class SteppedFit(ReplayedFit):
     leaves: Array  # (trees, rows)
     lengths: list[list[float]]  # of each tree's steps
 
-    def influence_at(self, reached: Array, n_threads: int) -> Array:
+    def influence_at(self, reached: Array, n_threads: int, mixture: Array | None = None) -> Array:
+        if mixture is not None:
+            return self.pull_back(reached, mixture[:, :, None], n_threads)[:, 0]
         n_outputs, m = len(self.baseline), reached.shape[1]
         seeds = np.eye(m * n_outputs).reshape(m, n_outputs, -1)
         return self.pull_back(reached, seeds, n_threads).T.reshape(m, n_outputs, -1)

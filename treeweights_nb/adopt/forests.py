@@ -33,7 +33,7 @@ class AdoptedForestFit(NoSplits, ForestFit):
         "The predictions for training rows that reach these `(trees, rows)` leaves."
         return self.neighbourhoods.around(self.training.X[:0], n_threads).means(leaves)
 
-# %% ../../nbs/653_adopted_forests.ipynb #17e432f7
+# %% ../../nbs/653_adopted_forests.ipynb #f1e9acb6
 class ForestReader(Reader):
     "Reads scikit-learn's trees, random forests and extra trees."
 
@@ -75,9 +75,14 @@ class ForestReader(Reader):
         self, training: Training, partition: ForeignPartition, refill: bool, n_threads: int
     ) -> Rebuilt:
         leaves, weight = partition.leaves(training.X, n_threads), training.weight
-        if draws := self._draws(leaves, weight):
-            if self.draws_rows and self.draws_by_weight and self.model.class_weight != "balanced_subsample":
-                weight = np.ones(len(weight))
+        draws = self._draws(leaves, weight)
+        if (
+            draws and self.draws_rows and self.draws_by_weight
+        ):  # only these class weights come after the draws
+            is_late = self.model.class_weight == "balanced_subsample"
+            weight = np.ones(len(weight)) * (
+                self.class_factors(replace(training, weight=training.frequency)) if is_late else 1
+            )
         filled = fill(
             training, partition, self.trees, leaves, draws or [1 * (weight > 0)] * len(leaves), weight
         )

@@ -82,15 +82,15 @@ class ForeignPartition(Partition):
             leaves[:, rows] = np.reshape(found, (-1, self.n_trees)).astype(dtype, copy=False).T
         return leaves
 
-# %% ../../nbs/652_foreign_models.ipynb #84d1f782
+# %% ../../nbs/652_foreign_models.ipynb #c0fa05f9
 class NoSplits:
     "Makes a fit refuse whatever would read its splits."
 
     @property
     def trees(self) -> Any:
         raise ValueError(
-            "This reads the splits of the trees, and an adopted model knows only which leaves a row reaches. "
-            "Use the original library's own tool on the original model."
+            "An adopted model knows only which leaves a row reaches. "
+            "For what needs the splits, use the original library's own tools."
         )
 
 # %% ../../nbs/652_foreign_models.ipynb #a6dd1731
