@@ -562,10 +562,11 @@ def test_new_categories_and_gaps_go_where_the_library_sends_them(name):
         (lambda frame: csr_matrix(frame.drop(columns=LEVELS).fillna(0).to_numpy()), xgb),
         (lambda frame: as_text(frame).to_numpy(), lambda: cat(cat_features=[0, 1, 3, 4, 5])[-1]),
         (pl.from_pandas, hist),
+        (lambda frame: pl.from_pandas(frame).cast({"Job": pl.Enum(X["Job"].cat.categories[::-1])}), hist),
         (lambda frame: pl.from_pandas(as_text(frame)), lambda: sk(ensemble.RandomForestRegressor)),
         (lambda frame: pa.Table.from_pandas(frame.drop(columns=LEVELS), preserve_index=False), xgb),
     ],
-    ids=["float32", "lists", "sparse", "objects", "polars categories", "polars text", "arrow"],
+    ids=["float32", "lists", "sparse", "objects", "polars categories", "polars enum", "polars text", "arrow"],
 )
 def test_other_containers(convert, make):
     theirs = make().fit(convert(X), y)

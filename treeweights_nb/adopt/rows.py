@@ -107,7 +107,7 @@ def _other_column(values: Array, dtype: Any, library: Any) -> Any:
             return cast
     return series
 
-# %% ../../nbs/651_foreign_rows.ipynb #eac20a16
+# %% ../../nbs/651_foreign_rows.ipynb #2c2c735d
 @dataclass(frozen=True, kw_only=True)
 class ForeignSchema(Schema):
     "A schema whose points can be turned back into the table that they came from."
@@ -156,7 +156,8 @@ class ForeignSchema(Schema):
             series = (
                 _other_column(values, dtype, self.container) for values, dtype in zip(columns, self.dtypes)
             )
-            frame = nw.from_dict(dict(zip(self.titles, series)), backend=self.container).to_native()  # type: ignore[arg-type]
+            parts = [column.alias(title).to_frame() for column, title in zip(series, self.titles)]
+            frame = nw.concat(parts, how="horizontal").to_native()
         return frame[self.titles[0]] if self.is_flat else frame
 
     def _values(self, j: int, encoded: Array) -> Array:
