@@ -47,9 +47,10 @@ def intervals(results):
     """The coverage of 90% intervals, and their width over that of the default forest's."""
     found = {table["name"]: table["intervals"] for table in results["tables"] if "intervals" in table}
     figures = {
-        name: (own["boosting"]["coverage"], own["forest"]["coverage"], own["boosting"]["width"] / own["forest"]["width"])
+        name: (own["boosting"]["coverage"], forest["coverage"], own["boosting"]["width"] / forest["width"])
         for name, own in found.items()
-    }  # fmt: skip
+        for forest in [own["forest"]]
+    }
     if figures:
         ours, forest, widths = zip(*figures.values())
         figures["**mean**"] = mean(ours), mean(forest), geometric_mean(widths)

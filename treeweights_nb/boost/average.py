@@ -22,7 +22,7 @@ from ..losses import by_row, loss_targets
 from ..runtime.jit import Array
 from ..runtime.threads import distribute, progress_bar
 
-# %% ../../nbs/618_average.ipynb #f0776c2f
+# %% ../../nbs/618_average.ipynb #0300cb08
 class Recipe(NamedTuple):
     "One way to grow trees."
 
@@ -34,9 +34,9 @@ class Recipe(NamedTuple):
     subsample: float
 
 
-RECIPES = Recipe(48, 0, 0.5, 3, 5.0, 0.7), Recipe(16, 3, 0.4, 2, 6.0, 0.7), Recipe(5, 6, 1.0, 2, 4.0, 0.6)
+RECIPES = Recipe(32, 0, 0.5, 3, 5.0, 0.7), Recipe(16, 3, 0.4, 2, 6.0, 0.7), Recipe(5, 6, 1.0, 2, 4.0, 0.6)
 
-# %% ../../nbs/618_average.ipynb #b456ecc8
+# %% ../../nbs/618_average.ipynb #ef41f5b7
 def _candidates(settings: Settings, rows: Rows) -> list[Settings]:
     "`settings` under each recipe, which fills in only what is automatic."
     y, start = (
@@ -48,6 +48,7 @@ def _candidates(settings: Settings, rows: Rows) -> list[Settings]:
         offered = recipe._asdict() | {
             "max_features": math.ceil(recipe.column_share * rows.X.shape[1]),
             "l2_regularization": recipe.l2_events * curvature,
+            "max_leaf_nodes": recipe.max_leaf_nodes * (2 if len(rows.y) >= _LARGE else 1),
             "learning_rate": _SEARCH_RATE,
         }
         taken: dict = {name: value for name, value in offered.items() if name in settings.automatic}
@@ -56,7 +57,7 @@ def _candidates(settings: Settings, rows: Rows) -> list[Settings]:
     return list(found.values())
 
 
-_SEARCH_RATE = 0.3
+_SEARCH_RATE, _LARGE = 0.3, 30_000
 
 # %% ../../nbs/618_average.ipynb #c4946782
 class _Folds(NamedTuple):
@@ -68,13 +69,14 @@ class _Folds(NamedTuple):
     validation: Rows | None = None
     n_tried: int = 1
 
-# %% ../../nbs/618_average.ipynb #498e7254
+# %% ../../nbs/618_average.ipynb #d56658fd
 class _Trial(NamedTuple):
     loss: float
     distance: float  # the best number of stages, times the learning rate
+    n_rows: int  # that the loss was measured on
     settings: Settings
 
-# %% ../../nbs/618_average.ipynb #edcd7532
+# %% ../../nbs/618_average.ipynb #22ef1844
 def _try(folds: _Folds, settings: Settings) -> _Trial:
     "Boost quickly on some folds side by side, until their pooled loss has long stopped falling."
     problem, fold, n_threads, validation, n_tried = folds
@@ -94,12 +96,13 @@ def _try(folds: _Folds, settings: Settings) -> _Trial:
         stage += count
         if not best or loss < lowest - _SMALL_GAIN * abs(lowest):
             best, lowest = stage, float(loss)
-    return _Trial(lowest, best * quick.learning_rate * (1.5 if best == stage else 1), settings)
+    distance = best * quick.learning_rate * (1.5 if best == stage else 1)  # still improving at the end
+    return _Trial(lowest, distance, sum(len(rows.y) for _, rows in splits), settings)
 
 
 _SAMPLES, _MOST_TRIED, _SMALL_GAIN = 64, 220, 1e-3
 
-# %% ../../nbs/618_average.ipynb #c6e38bf4
+# %% ../../nbs/618_average.ipynb #09e2e539
 def _choose(trials: list[_Trial]) -> list[Settings]:
     "The settings of the best trial and of those close to it, for a slower descent with equally many stages."
     trials = sorted(trials, key=lambda trial: trial.loss)
@@ -107,7 +110,8 @@ def _choose(trials: list[_Trial]) -> list[Settings]:
     if "learning_rate" not in best.settings.automatic:
         n_stages = math.ceil(_FURTHER * best.distance / best.settings.learning_rate)
         return [replace(best.settings, n_estimators=min(n_stages, _MOST_STAGES))]
-    close = [trial for trial in trials if trial.loss <= best.loss + _CLOSE * abs(best.loss)]
+    margin = _CLOSE / math.sqrt(best.n_rows) * abs(best.loss)
+    close = [trial for trial in trials if trial.loss <= best.loss + margin]
     n_stages = round(_PACE * max(trial.distance for trial in close) ** (2 / 3))
     return [
         replace(trial.settings, n_estimators=n_stages, learning_rate=_FURTHER * trial.distance / n_stages)
@@ -115,7 +119,7 @@ def _choose(trials: list[_Trial]) -> list[Settings]:
     ]
 
 
-_FURTHER, _CLOSE, _PACE, _MOST_STAGES = 1.25, 0.06, 35, 20_000
+_FURTHER, _CLOSE, _PACE, _MOST_STAGES = 1.4, 1.5, 38, 20_000
 
 # %% ../../nbs/618_average.ipynb #36ec0f8f
 def _fit_fold(folds: _Folds, task: tuple[int, Settings]) -> Member:

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['NODE_STATS', 'Rules', 'DescentState', 'Descent']
 
-# %% ../../nbs/605_descent.ipynb #9f31ffe8
+# %% ../../nbs/605_descent.ipynb #c6d423f7
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..losses import CompiledLoss, Loss, SquaredLoss, by_row, evaluate, is_built_in, loss_targets
 from ..runtime.jit import Array, address_of, as_floats, call, helper, inline, kernel, unsigned
-from ..runtime.team import Team, Workspace, share_of
+from ..runtime.team import Team, Workspace, run_parts, share_of
 from ..runtime.vectors import LANES, add_to, aligned_zeros, load, maximum, spread
 from ..support.derivatives import Derivatives
 from ..trees.layout import FLAG_BITS, IS_SET, MISSING_RIGHT, NODE
@@ -37,12 +37,14 @@ _FLOATS = "gradient", "hessian", "weight", "gain", "value", "by_gradient", "by_h
 _NODE_NUMBERS = "anchor", "low_anchor", "high_anchor"
 NODE_STATS = np.dtype([(name, float) for name in _FLOATS] + [(name, np.int64) for name in _NODE_NUMBERS])
 
-# %% ../../nbs/605_descent.ipynb #31c2b285
+# %% ../../nbs/605_descent.ipynb #a83a200c
 class DescentState(NamedTuple):
     "The arrays that the kernels below share with a grower."
 
     rules: Rules
     n_parts: int
+    control: Array  # the team's
+    tasks: Array  # the addresses of _sum_leaves and _advance
     direction: Array  # (d,): 1 where predictions must rise with a column, -1 where they must fall
     has_missing: Array  # (d,), set by the grower
     y: Array  # (n,) responses, or class numbers
@@ -62,6 +64,7 @@ class DescentState(NamedTuple):
     block_sums: Array  # (blocks, 4 * nodes)
     moves: Array  # (nodes,) what each leaf adds to the raw prediction
     latest: Array  # its output, and the number of its nodes
+    rate: Array  # (1,) what its values are multiplied by
 
 # %% ../../nbs/605_descent.ipynb #d4561ced
 @inline
@@ -115,9 +118,9 @@ def _sum_leaves(s: DescentState, part: int, _: int) -> int:
             sums[c] = banks[c] + banks[c + length] + banks[c + 2 * length] + banks[c + 3 * length]
     return 0
 
-# %% ../../nbs/605_descent.ipynb #04c05dd9
-@kernel
-def _newton_values(s: DescentState, _: int, n_nodes: int) -> int:
+# %% ../../nbs/605_descent.ipynb #dd716c99
+@helper
+def _newton_values(s: DescentState, n_nodes: int) -> None:
     "Give every node its sums, its Newton step with the step's two derivatives, and the gain of its split."
     l2 = s.rules.l2[s.latest[0]]
     for node in range(n_nodes - 1, -1, -1):
@@ -142,7 +145,6 @@ def _newton_values(s: DescentState, _: int, n_nodes: int) -> int:
         stats.value = gradient * stats.by_gradient
         stats.by_hessian = stats.value * stats.by_gradient if hessian + l2 > floor else 0.0
         stats.gain = max(score + gradient * stats.value, 0.0) if first > node else 0.0
-    return 0
 
 # %% ../../nbs/605_descent.ipynb #9252e8ee
 @inline
@@ -153,9 +155,9 @@ def _clip(stats: np.record, low: float, high: float, low_anchor: int, high_ancho
         stats.anchor = low_anchor if stats.value < low else high_anchor
         stats.value, stats.by_gradient, stats.by_hessian = min(max(stats.value, low), high), 0.0, 0.0
 
-# %% ../../nbs/605_descent.ipynb #7c60a45f
-@kernel
-def _settle(s: DescentState, _: int, n_nodes: int) -> int:
+# %% ../../nbs/605_descent.ipynb #07341dff
+@helper
+def _settle(s: DescentState, n_nodes: int) -> None:
     "From the root down, clip the values to their bounds, and send unforeseen missing values to the heavier child."
     _clip(s.node_stats[0], -s.rules.max_step, s.rules.max_step, np.int64(-1), np.int64(-1))
     for node in range(n_nodes):
@@ -172,7 +174,6 @@ def _settle(s: DescentState, _: int, n_nodes: int) -> int:
                 lower.high = upper.low = middle = (left.value + right.value) / 2
                 lower.high_anchor = upper.low_anchor = node
                 lower.value, upper.value = min(lower.value, middle), max(upper.value, middle)
-    return 0
 
 # %% ../../nbs/605_descent.ipynb #4a8cb981
 @kernel
@@ -183,14 +184,32 @@ def _advance(s: DescentState, part: int, output: int) -> int:
         raw[i] += moves[unsigned(leaf_of[i])]
     return 0
 
-# %% ../../nbs/605_descent.ipynb #8b27c74f
+# %% ../../nbs/605_descent.ipynb #7a1e8a79
+@kernel
+def _finish(s: DescentState, _: int, steps: int) -> int:
+    output, n_nodes = s.latest[0], s.latest[1]
+    if steps & _FILL:
+        run_parts(s.control, s.tasks[0], output)
+        _newton_values(s, n_nodes)
+    if steps & _SETTLE:
+        _settle(s, n_nodes)
+    if steps & _ADVANCE:
+        for node in range(n_nodes):
+            s.moves[node] = s.node_stats[node].value * s.rate[0]
+        run_parts(s.control, s.tasks[1], output)
+    return 0
+
+
+_FILL, _SETTLE, _ADVANCE = 1, 2, 4
+
+# %% ../../nbs/605_descent.ipynb #62cbf045
 def _new_state(
     y: Array,
     weight: Array,
     raw: Array,
     rules: Rules,
     direction: Array,
-    n_parts: int,
+    team: Team,
     loss: Loss,
     newton: bool,
 ) -> DescentState:
@@ -204,15 +223,16 @@ def _new_state(
         derivatives = derivatives._replace(power=loss.power)
         address = address_of(type(loss).compiled, derivatives, 0, 0)
     return DescentState(
-        rules, n_parts, direction, np.ones(len(direction), bool), y, weight, raw, gradient, hessian,
+        rules, team.size, team.control, np.zeros(2, np.int64), direction,
+        np.ones(len(direction), bool), y, weight, raw, gradient, hessian,
         np.empty((n_blocks, n_outputs, 2)), np.ones(n, bool), derivatives, address,
-        scratch=aligned_zeros(n_parts * 16 * (n_nodes + 1)).reshape(n_parts, -1),
+        scratch=aligned_zeros(team.size * 16 * (n_nodes + 1)).reshape(team.size, -1),
         nodes=np.zeros(n_nodes, NODE), node_stats=np.zeros(n_nodes, NODE_STATS), leaf_of=np.empty(n, np.int32),
         block_sums=aligned_zeros(n_blocks * 4 * n_nodes).reshape(n_blocks, -1), moves=np.empty(n_nodes),
-        latest=np.zeros(2, np.int64),
+        latest=np.zeros(2, np.int64), rate=np.ones(1),
     )  # fmt: skip
 
-# %% ../../nbs/605_descent.ipynb #2f2e80eb
+# %% ../../nbs/605_descent.ipynb #6d8d37e4
 class Descent(Workspace[DescentState]):
     """The raw predictions of the training rows, as they move from `baseline` one tree at a time.
 
@@ -225,12 +245,11 @@ class Descent(Workspace[DescentState]):
     ) -> None:  # fmt: skip
         self.team, self.loss, self.newton = team, loss or SquaredLoss(), newton
         raw = baseline.repeat(len(y)).reshape(len(baseline), -1)
-        super().__init__(_new_state(y, weight, raw, rules, direction, team.size, self.loss, newton))
+        super().__init__(_new_state(y, weight, raw, rules, direction, team, self.loss, newton))
         self.y, self.raw = by_row(self.fields.derivatives.y), by_row(raw)  # as the loss sees them
         self.values = self.fields.node_stats["value"]
-        self._differentiate, self._sum_leaves, self._newton_values, self._settle, self._advance = map(
-            self.task, (_differentiate, _sum_leaves, _newton_values, _settle, _advance)
-        )
+        self.fields.tasks[:] = self.task(_sum_leaves), self.task(_advance)
+        self._differentiate, self._finish = self.task(_differentiate), self.task(_finish)
 
     def differentiate(self) -> None:
         "Take the derivatives of the loss at the present raw predictions."
@@ -244,15 +263,18 @@ class Descent(Workspace[DescentState]):
 
     def fill(self, output: int, n_nodes: int) -> None:
         "Work out the statistics of the nodes that a grower has just written."
-        self.fields.latest[:] = output, n_nodes
-        self.team.run(self._sum_leaves, self)
-        self.team.lead(self._newton_values, self, n_nodes)
+        self.finish(output, n_nodes, 1.0, _FILL)
 
-    def settle(self, n_nodes: int) -> None:
+    def settle(self, output: int, n_nodes: int) -> None:
         "Make their values obey the constraints."
-        self.team.lead(self._settle, self, n_nodes)
+        self.finish(output, n_nodes, 1.0, _SETTLE)
 
     def advance(self, output: int, n_nodes: int, rate: float) -> None:
         "Add `rate` times their values to the raw predictions."
-        np.multiply(self.values[:n_nodes], rate, out=self.fields.moves[:n_nodes])
-        self.team.run(self._advance, self, output)
+        self.finish(output, n_nodes, rate, _ADVANCE)
+
+    def finish(self, output: int, n_nodes: int, rate: float, steps: int = _FILL | _SETTLE | _ADVANCE) -> None:
+        "All three."
+        state = self.fields
+        state.latest[0], state.latest[1], state.rate[0] = output, n_nodes, rate
+        self.team.lead(self._finish, self, steps)

@@ -69,7 +69,7 @@ def _edges_asked(trees: Trees, splits: Array, n_levels: Array) -> tuple[Array, A
     ends = np.cumsum([0, *map(len, edges)])
     return np.column_stack([asked, ends[:-1], ends[1:], n_levels[asked] > 0]), np.concatenate(edges), row
 
-# %% ../../nbs/612_masks.ipynb #c9037e16
+# %% ../../nbs/612_masks.ipynb #03c99685
 def build_masks(trees: Trees, n_outputs: int, n_levels: Array) -> Masks | None:
     "The tables of boosted `trees`, or None if walking them is better: when they are large, or ask about too much."
     sizes, splits = np.diff(trees.roots), np.flatnonzero(~trees.is_leaf)
@@ -102,7 +102,7 @@ def build_masks(trees: Trees, n_outputs: int, n_levels: Array) -> Masks | None:
 
 
 _LINES_PER_WALK = 12  # walking down one tree takes about as long as reading this many lines
-_TABLE_BYTES = 2**26
+_TABLE_BYTES = 2**28
 
 # %% ../../nbs/612_masks.ipynb #9176e944
 @inline

@@ -105,7 +105,7 @@ class Stage(NamedTuple):
     step_size: float
     rate: float  # the step size times the learning rate
 
-# %% ../../nbs/611_stages.ipynb #c2d88cb4
+# %% ../../nbs/611_stages.ipynb #5b00c06f
 class Booster:
     "Adds trees to a `Descent`, one stage at a time."
 
@@ -119,8 +119,7 @@ class Booster:
     ) -> None:
         self.descent, self.grower, self.samples = descent, grower, samples
         self.step, self.learning_rate = step, learning_rate
-        self.searches = step == "newton" and not descent.loss.is_smooth
-        self.rescales = descent.newton and not is_built_in(descent.loss)
+        self.is_plain = step == "constant" or (descent.newton and is_built_in(descent.loss))
         self.trees: list[Stage] = []
 
     def add_stage(self) -> None:
@@ -132,17 +131,24 @@ class Booster:
 
     def _add_tree(self, output: int) -> None:
         descent, (n_nodes, sets) = self.descent, self.grower.grow(output)
-        descent.fill(output, n_nodes)
-        if self.searches:
-            _search_leaves(descent, output, n_nodes)
-        elif self.rescales:
-            _rescale_leaves(descent, output, n_nodes)
-        descent.settle(n_nodes)
-        step_size = _step_size(descent, output) if self.step == "line_search" else 1.0
-        rate = self.learning_rate * step_size
-        descent.advance(output, n_nodes, rate)
+        if self.is_plain:
+            step_size = 1.0
+            descent.finish(output, n_nodes, self.learning_rate)
+        else:
+            step_size = self._search_steps(output, n_nodes)
+            descent.advance(output, n_nodes, self.learning_rate * step_size)
         nodes, node_stats = descent.fields.nodes[:n_nodes].data, descent.fields.node_stats[:n_nodes].data
-        self.trees.append(Stage(bytes(nodes), bytes(node_stats), sets.tobytes(), step_size, rate))
+        self.trees.append(
+            Stage(bytes(nodes), bytes(node_stats), sets.tobytes(), step_size, self.learning_rate * step_size)
+        )
+
+    def _search_steps(self, output: int, n_nodes: int) -> float:
+        "Give the latest tree its values, and return its step size."
+        self.descent.fill(output, n_nodes)
+        if self.step == "newton":
+            (_rescale_leaves if self.descent.newton else _search_leaves)(self.descent, output, n_nodes)
+        self.descent.settle(output, n_nodes)
+        return _step_size(self.descent, output) if self.step == "line_search" else 1.0
 
 # %% ../../nbs/611_stages.ipynb #731b91a4
 def join_stages(stages: list[Stage], share: float = 1.0) -> tuple[Trees, Array]:
