@@ -8,7 +8,9 @@ from setuptools import find_packages, setup
 parser = ConfigParser()
 parser.read("settings.ini", encoding="utf-8")
 settings = parser["DEFAULT"]
-extras = {extra: settings[f"{extra}_requirements"].split() for extra in ("test", "dev", "bench", "dask")}
+extras = {
+    extra: settings[f"{extra}_requirements"].split() for extra in ("test", "dev", "bench", "dask", "onnx")
+}
 
 setup(
     name=settings["lib_name"],

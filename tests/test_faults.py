@@ -232,7 +232,7 @@ def test_a_forest_survives_workers_that_die(client, tmp_path):
 def test_a_tree_thousands_of_levels_deep(model, tmp_path):
     x = np.arange(3000.0)
     zigzag = x % 2  # the best cut always peels off one row
-    model.fit(x, zigzag).save(tmp_path / "deep")
+    model.fit(x, zigzag).save(tmp_path / "deep", training_data=True)
     assert model.trees_.depth() == len(x) - 1
     expected = zoo.answers(model, x[::500])
     for twin in load(tmp_path / "deep"), pickle.loads(pickle.dumps(model)):

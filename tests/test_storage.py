@@ -22,6 +22,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zoo
+from fixtures.make_fixtures import arguments_of
 from numba.core import event
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -52,7 +53,7 @@ def path(tmp_path):
 
 
 def reloaded(model, path, **code):
-    model.save(path)
+    model.save(path, training_data=True)
     return load(path, **code)
 
 
@@ -88,12 +89,15 @@ def test_every_route_gives_identical_answers_and_compiles_nothing(name, path):
         clone(twins[0]).predict(queries)
 
 
+@pytest.mark.filterwarnings("ignore:.*out.of.bag")
+@pytest.mark.parametrize("training_data", [True, False])
 @pytest.mark.parametrize("name", zoo.ONE_OF_EACH)
-def test_no_field_can_be_missing_of_another_type_or_of_another_rank(name):
-    whole = fitted(name).__getstate__()
+def test_no_field_can_be_missing_of_another_type_or_of_another_rank(name, training_data, path):
+    fitted(name).save(path, training_data)
+    whole = load(path).__getstate__()
     state = whole["_fit"]
     for field, value in state.items():
-        wrong = [{}, "?", np.zeros((1,) * 3)]
+        wrong = [{}, b"?" if field == "training.y_name" else "?", np.zeros((1,) * 4)]
         if isinstance(value, np.ndarray) and not field.startswith("labels."):
             wrong += [None, np.zeros(value.shape, complex)]
         rest = {key: state[key] for key in state if key != field}
@@ -109,15 +113,32 @@ def test_files_and_pickles_of_every_format_keep_their_answers(file, path):
     model = load(file) if file.suffix == ".npz" else pickle.loads(file.read_bytes())
     with np.load(file.with_name(f"{file.name.partition('.')[0]}.answers.npz")) as expected:
         answers = zoo.answers(model, pd.read_parquet(file.with_name("queries.parquet")), list(expected))
-        again = zoo.answers(
-            reloaded(model, path), pd.read_parquet(file.with_name("queries.parquet")), list(expected)
-        )
+        model.save(path, model.fit_.training.has_rows)
+        again = zoo.answers(load(path), pd.read_parquet(file.with_name("queries.parquet")), list(expected))
         for name, answer in expected.items():
             assert_array_equal(again[name], answers[name], err_msg=name)
             if answer.dtype.kind == "f":
                 assert_allclose(answers[name], answer, rtol=1e-9, atol=1e-12, err_msg=name)
             else:
                 assert_array_equal(answers[name], answer, err_msg=name)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "file",
+    sorted(set(FIXTURES.glob("format_*/*_shipped.model.npz")) - set(FIXTURES.glob("*/stage_*"))),
+    ids=lambda file: f"{file.parent.name}/{file.name}",
+)
+def test_files_without_rows_of_every_format_take_their_rows_back(file):
+    """So no release may change how a table is encoded or how rows are drawn, unless it migrates these files."""
+    table, model = pd.read_parquet(file.with_name("training.parquet")), load(file)
+    name = file.name.removesuffix("_shipped.model.npz")
+    whole = load(file, **arguments_of(name, model, table))
+    expected = load(file.with_name(f"{name}.model.npz"))
+    assert_array_equal(whole.neighbors(k=3).row, expected.neighbors(k=3).row)
+    assert_allclose(
+        whole.neighbors(k=3).iloc[:, 2], expected.neighbors(k=3).iloc[:, 2], rtol=1e-9, atol=1e-12
+    )
 
 
 def test_released_pickles_open_in_a_process_that_has_imported_nothing():
@@ -139,16 +160,18 @@ def test_released_pickles_open_in_a_process_that_has_imported_nothing():
 
 def test_the_current_format_has_a_fixture_of_each_kind():
     files = FIXTURES.glob(f"format_{FORMAT}/*.model.npz")
-    assert {type(load(file).fit_) for file in files} == set(built_in(Fit))
+    stored = {kind for kind in built_in(Fit) if "stored_as" in vars(kind)}
+    kinds = {(type(fit), fit.training.has_rows) for fit in (load(file).fit_ for file in files)}
+    assert kinds == {(kind, has_rows) for kind in stored for has_rows in (True, False)}
 
 
 def test_saving_is_repeatable_and_leaves_out_what_is_remembered(path):
     model = zoo.fit(zoo.make("forest"), X, y)
-    model.save(path)
+    model.save(path, training_data=True)
     first, size = path.read_bytes(), len(pickle.dumps(model))
     zoo.answers(model, queries)
     assert len(pickle.dumps(model)) == size
-    reloaded(model, path).save(str(path))
+    reloaded(model, path).save(str(path), training_data=True)
     assert path.read_bytes() == first
 
 
@@ -163,9 +186,9 @@ def test_a_loaded_model_can_go_on_learning(path):
 
 def test_a_tree_is_saved_without_its_forest(path):
     small, large = (zoo.make("forest", n_estimators=count).fit(X, y).estimators_ for count in (3, 200))
-    small[2].save(path)
+    small[2].save(path, training_data=True)
     expected = path.read_bytes()
-    large[2].save(path)
+    large[2].save(path, training_data=True)
     assert path.read_bytes() == expected and len(pickle.dumps(large[2])) == len(pickle.dumps(small[2]))
     for tree in large[0], large[-1]:
         zoo.assert_same_answers(zoo.answers(reloaded(tree, path), queries), zoo.answers(tree, queries))
@@ -359,7 +382,7 @@ def test_saves_that_overlap_all_succeed(path):
 
 def test_truncation_and_flipped_bits_are_noticed_or_harmless(path):
     model = fitted("tree")
-    model.save(path)
+    model.save(path, training_data=True)
     whole, rng = path.read_bytes(), np.random.default_rng(0)
     for length in [0, len(whole) - 1, *rng.integers(len(whole), size=30)]:
         path.write_bytes(whole[:length])
@@ -374,7 +397,7 @@ def test_truncation_and_flipped_bits_are_noticed_or_harmless(path):
         except ValueError as error:
             assert "model.npz is damaged" in str(error)
         else:  # zip files have fields that nothing reads, such as dates
-            twin.save(path)
+            twin.save(path, training_data=True)
             assert path.read_bytes() == whole
 
 
@@ -394,7 +417,7 @@ def test_loading_never_unpickles(path, monkeypatch):
     unpickled = []
     for name in "load", "loads":
         monkeypatch.setattr(pickle, name, lambda *arguments, **options: unpickled.append(arguments))
-    fitted("tree").save(path)
+    fitted("tree").save(path, training_data=True)
     rewrite(path, lambda header, arrays: None)
     load(path)
     rewrite(path, lambda header, arrays: arrays.update({"labels.rows": np.array(X.index, object)}))
@@ -422,8 +445,9 @@ def test_sizes_that_lie_allocate_nothing(path):
         lambda: with_field({"array": ["<f8", [10**9], {"bytes": [""]}]}),
         lambda: with_field({"array": ["<U99999999", [1], {"bytes": ["AAAA"]}]}),
         lambda: with_field({"array": ["O", [10**9], {"range": [0, 10**8, 1]}]}),
+        lambda: rewrite(path, lambda header, arrays: header["shapes"].update({"trees.gain": [10**9]})),
     ]:
-        fitted("tree").save(path)
+        fitted("forest").save(path, training_data=True)
         damage()
         tracemalloc.start()
         with pytest.raises(ValueError, match="damaged"):
@@ -433,17 +457,18 @@ def test_sizes_that_lie_allocate_nothing(path):
         assert peak < 5e6
 
 
+@pytest.mark.parametrize("training_data", [True, False])
 @pytest.mark.parametrize("task", ["Regression", "Classification"])
-def test_a_saved_forest_is_smaller_than_scikit_learns_pickle(task, path):
+def test_a_saved_forest_is_smaller_than_scikit_learns_pickle(task, training_data, path):
     rows = np.random.default_rng(0).normal(size=(2000, 10))
     response = rows[:, 0] + rows[:, 1] * rows[:, 2]
     peer = RandomForestRegressor if task == "Regression" else RandomForestClassifier
     response = response if task == "Regression" else response > 0
-    RandomForest(task, n_estimators=30, random_state=0).fit(rows, response).save(path)
+    RandomForest(task, n_estimators=30, random_state=0).fit(rows, response).save(path, training_data)
     assert path.stat().st_size < len(pickle.dumps(peer(30, random_state=0).fit(rows, response)))
 
 
 def test_size_grows_with_rows_and_trees_and_not_with_the_largest_leaf(path):
     x = np.maximum(np.arange(7700) - 7000, 0)  # one leaf of each tree holds most rows, and the others one
-    RandomForest("Quantile", n_estimators=60, min_samples_leaf=1, random_state=0).fit(x, x).save(path)
+    RandomForest("Quantile", n_estimators=60, min_samples_leaf=1, random_state=0).fit(x, x).save(path, True)
     assert path.stat().st_size < 6 * 7700 * 60

@@ -5,12 +5,10 @@
 # %% auto #0
 __all__ = ['GradientBoosting']
 
-# %% ../nbs/602_boosting.ipynb #51df2b20
+# %% ../nbs/602_boosting.ipynb #ba5947a0
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -21,8 +19,8 @@ from .boost.average import fit_average
 from .boost.fit import BoostedFit, TreeSum
 from .boost.rows import Rows, read_offset
 from .boost.settings import read_settings
-from .boost.training import fit_booster
-from .data.responses import class_weights
+from .boost.training import fit_booster, redraw
+from .data.responses import check_same_rows, class_weights
 from .data.training import Training, read_training
 from .decision_tree import DecisionTree
 from .fitted.base import Fit
@@ -31,7 +29,7 @@ from .models.held_out import OutOfBagModel, read_new_rows
 from .runtime.jit import Array
 from .support.parameters import store_parameters
 
-# %% ../nbs/602_boosting.ipynb #bb0e9a98
+# %% ../nbs/602_boosting.ipynb #1fe8a08f
 class GradientBoosting(OutOfBagModel):
     """A sum of small trees, each fitted to what the earlier ones got wrong.
 
@@ -250,9 +248,8 @@ class GradientBoosting(OutOfBagModel):
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         "The accuracy of `predict` for classes, and otherwise its R²."
         self._require_one_level("score")
-        predict, classes = partial(self.predict, offset=offset), self.fit_.training.classes
-        with_offset: Any = SimpleNamespace(fit_=self.fit_, predict=predict, classes_=classes)
-        return Estimator.score(with_offset, X, y, sample_weight)
+        check_same_rows(X, y=y, sample_weight=sample_weight)
+        return self._score(self.predict(X, offset=offset), y, sample_weight)
 
     @property
     def oob_score_(self) -> float:
@@ -308,6 +305,13 @@ class GradientBoosting(OutOfBagModel):
         "Each column's share of the gain of all splits. All zero if no split gained anything."
         gains = np.bincount(self.trees_.column, self.trees_.gain, self.n_features_in_)
         return gains / (gains.sum() or 1)
+
+    def _fit_to_ship(self) -> Fit:
+        has_levels = self.fit_.link == "identity" and len(self.fit_.baseline) > 1
+        return self.fit_ if has_levels else super()._fit_to_ship()
+
+    def _redraw(self, training: Training, offset: Any = None) -> dict[str, Any]:
+        return redraw(self.fit_, training) | {"offset": self._read_offset(None, offset, len(training.X))}
 
     def _suits(self, fit: Fit) -> bool:
         return isinstance(fit, BoostedFit)

@@ -33,7 +33,7 @@ from treeweights_nb.support.parameters import (
 )
 from .targets.effect import Effect, average_effect, overlap_effect, warn_of_poor_overlap
 
-# %% ../nbs/510_causal.ipynb #80fb0d8e
+# %% ../nbs/510_causal.ipynb #e98afe8b
 class CausalForest(TreeModel):
     """The effect of a binary or continuous treatment, as it varies with the features.
 
@@ -119,16 +119,12 @@ class CausalForest(TreeModel):
         """
         n_threads, seed = self._threads, check_seed(self.random_state)
         check_option("sampling", self.sampling, HONEST)
-        n_trees = max(check_integer("n_estimators", self.n_estimators, 1, 2**20) // 32, 32)
+        n_trees = check_integer("n_estimators", self.n_estimators, 1, 2**20)
         training = read_training(X, y, sample_weight, False, None, self.categorical_features, groups=groups)
         check_same_rows(X, treatment=treatment, propensity=propensity, expected_y=expected_y)
         settings = self._settings(ForestSettings)
         criterion = EffectDifference(settings.limits(training).min_leaf)
-
-        def expect(target: Array, stream: int) -> Array:
-            return expected_values(training, target, n_trees, (seed + stream * 2**20) % 2**63, n_threads)
-
-        effect = _centre(training, treatment, propensity, expected_y, expect)
+        effect = _centre(training, treatment, propensity, expected_y, n_trees, seed, n_threads)
         fit = grow_forest(training, criterion, effect, settings, seed, n_threads)
         fit.checked_bags()
         warn_of_poor_overlap(effect, training)
@@ -191,6 +187,17 @@ class CausalForest(TreeModel):
         "Not available: no row's effect is ever observed."
         raise NotImplementedError
 
+    def _redraw(
+        self, training: Training, treatment: Any = None, propensity: Any = None, expected_y: Any = None
+    ) -> dict[str, Any]:
+        if treatment is None:
+            raise ValueError(
+                "A causal forest also needs treatment=, and propensity= and expected_y= if fit had them."
+            )
+        n_trees, seed = self.fit_.partition.n_trees, self.fit_.sampling.seed
+        effect = _centre(training, treatment, propensity, expected_y, n_trees, seed, self._threads)
+        return effect.write() | super()._redraw(training)
+
     def _suits(self, fit: Fit) -> bool:
         return isinstance(fit, ForestFit) and isinstance(fit.target, Effect)
 
@@ -199,9 +206,23 @@ class CausalForest(TreeModel):
         tags.estimator_type = tags.regressor_tags = None
         return tags
 
-# %% ../nbs/510_causal.ipynb #e8b12958
-def _centre(training: Training, treatment: Any, propensity: Any, expected_y: Any, expect: Any) -> Effect:
-    "The target of a causal forest. `expect(target, stream)` estimates what the caller has not given."
+# %% ../nbs/510_causal.ipynb #46d85e3a
+def _centre(
+    training: Training,
+    treatment: Any,
+    propensity: Any,
+    expected_y: Any,
+    n_trees: int,
+    seed: int,
+    n_threads: int,
+) -> Effect:
+    "The target of a causal forest of `n_trees`. Smaller forests estimate what the caller has not given."
+
+    def expect(target: Array, stream: int) -> Array:
+        return expected_values(
+            training, target, max(n_trees // 32, 32), (seed + stream * 2**20) % 2**63, n_threads
+        )
+
     n, counted = len(training.X), training.weight > 0
     y, t = _one_column(training.y, n, "y"), _one_column(treatment, n, "treatment")
     values = np.unique(t[counted])

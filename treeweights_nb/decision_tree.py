@@ -21,7 +21,7 @@ from .models.held_out import CalibratedModel
 from .runtime.jit import Array
 from .support.parameters import check_seed, store_parameters
 
-# %% ../nbs/401_decision_tree.ipynb #65a30833
+# %% ../nbs/401_decision_tree.ipynb #3c9fb0c7
 class DecisionTree(AveragingModel, CalibratedModel):
     """A regression or classification tree with exact splits.
 
@@ -131,6 +131,11 @@ class DecisionTree(AveragingModel, CalibratedModel):
     def get_n_leaves(self) -> int:
         "The number of leaves."
         return (len(self.trees_.nodes) + 1) // 2
+
+    def _redraw(self, training: Training, sample_indices: Any = None) -> dict[str, Any]:
+        if not isinstance(self.fit_, ForestFit):
+            return super()._redraw(training)
+        return self.fit_.redraw(training, self._threads, _chosen_rows(sample_indices, training))
 
     def _suits(self, fit: Fit) -> bool:
         return fit.stored_as in ("forest", "stage") and fit.partition.n_trees == 1

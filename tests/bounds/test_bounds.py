@@ -165,8 +165,8 @@ def folder(tmp_path_factory):
 
 
 @cache
-def saved(name, folder):
-    zoo.fit(zoo.make(name), X, y).save(folder / name)
+def saved(name, folder, training_data=True):
+    zoo.fit(zoo.make(name), X, y).save(folder / name, training_data)
     with np.load(folder / name) as members:
         return dict(members)
 
@@ -183,13 +183,19 @@ def load_or_refuse(header, arrays, folder):
     for name in zoo.asked_of(model):
         with contextlib.suppress(ValueError):  # such as a column that is now of another kind
             zoo.answers(model, X[:10], [name])
+    if not model.fit_.training.has_rows:
+        more = (
+            {"treatment": np.arange(1, 51) % 2, "propensity": 0.5} if isinstance(model, CausalForest) else {}
+        )
+        with contextlib.suppress(ValueError):
+            load(folder / "damaged.npz", X=X, y=zoo.thirds(y) if model.fit_.training.n_classes else y, **more)
     return True
 
 
 @settings(max_examples=1200)
-@given(pick(list(zoo.MODELS)), st.integers(0, 2**32))
-def test_files_with_damaged_arrays(folder, name, seed):
-    arrays, rng = dict(saved(name, folder)), np.random.default_rng(seed)
+@given(pick(list(zoo.MODELS)), st.booleans(), st.integers(0, 2**32))
+def test_files_with_damaged_arrays(folder, name, training_data, seed):
+    arrays, rng = dict(saved(name, folder, training_data)), np.random.default_rng(seed)
     header = json.loads(arrays.pop("model.json"))
     key = rng.choice([key for key, array in arrays.items() if array.dtype.kind in "iuf" and array.size])
     array = arrays[key]
@@ -198,12 +204,12 @@ def test_files_with_damaged_arrays(folder, name, seed):
         arrays[key] = array.take(np.arange(array.shape[axis] + rng.choice([-1, 1])), axis, mode="wrap")
     else:
         rule = (
-            key in ("trees.jump", "trees.question")
+            key.endswith(("trees.jump", "trees.question"))
             and np.uint32
-            or key in ("bags", "in_sample", "is_fitted")
+            or key.endswith(("bags", "in_sample", "is_fitted", ".mask"))
             and np.uint8
         )
-        is_index = key in ("trees.roots", "trees.sets", "leaves.sizes", "leaves.members", "anchors")
+        is_index = key.endswith(("trees.roots", "trees.sets", "leaves.sizes", "leaves.members", "anchors"))
         arrays[key] = array = array.astype(rule or (np.int32 if is_index else float))
         at = rng.integers(array.size)
         old = float(array.flat[at])
@@ -227,14 +233,17 @@ def test_files_with_damaged_arrays(folder, name, seed):
     load_or_refuse(header, arrays, folder)
 
 
-@pytest.mark.parametrize("name", zoo.MODELS)
-def test_files_with_another_models_fields(folder, name):
-    arrays = dict(saved(name, folder))
+@pytest.mark.parametrize(
+    "name, training_data",
+    [*((name, True) for name in zoo.MODELS), *((name, False) for name in zoo.ONE_OF_EACH)],
+)
+def test_files_with_another_models_fields(folder, name, training_data):
+    arrays = dict(saved(name, folder, training_data))
     header = json.loads(arrays.pop("model.json"))
     assert load_or_refuse(header, arrays, folder)
     tried = set()
     for donor in zoo.MODELS:
-        other = json.loads(saved(donor, folder)["model.json"])
+        other = json.loads(saved(donor, folder, training_data)["model.json"])
         if donor in zoo.ONE_OF_EACH:
             fields = header["fields"] | {"model": other["fields"]["model"]}
             load_or_refuse(header | {"fields": fields, "parameters": {}}, arrays, folder)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECIPES', 'Recipe', 'fit_average']
 
-# %% ../../nbs/618_average.ipynb #ab9eea4b
+# %% ../../nbs/618_average.ipynb #8cc79c43
 import math
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .fit import BoostedFit
-from .folds import deal_folds
+from .folds import deal_twice
 from .rows import Rows
 from .settings import Settings, measure_events
 from .training import Member, Problem, Run, assemble, best_constant, fit_booster, prepare
@@ -133,18 +133,15 @@ def _fit_fold(folds: _Folds, task: tuple[int, Settings]) -> Member:
 def _count_folds(n_rows: int, n_outputs: int) -> int:
     return 6 if n_rows < 50_000 and n_outputs < 6 else 4
 
-# %% ../../nbs/618_average.ipynb #6d490d9f
+# %% ../../nbs/618_average.ipynb #3c091e12
 def fit_average(
     settings: Settings, task: str, training: Training, offset: Array | None = None, validation: Rows | None = None,
     n_threads: int = 1, verbose: bool | str = False,
 ) -> BoostedFit:  # fmt: skip
     "Choose what is automatic in `settings`, and average a booster for each fold."
-    used, rng, y = training.weight > 0, np.random.default_rng([settings.seed, 2]), training.y[:, 0]
-    kinds = y if training.n_classes else (y > 0) & (settings.loss.link == "log")
-    search, final = (
-        deal_folds(training, kinds, n_folds, rng)
-        for n_folds in (4, _count_folds(used.sum(), settings.n_outputs))
-    )
+    used = training.weight > 0
+    n_dealt = _count_folds(used.sum(), settings.n_outputs)
+    search, final, kinds = deal_twice(training, settings.loss.link, n_dealt, settings.seed)
     if min(search.max(), final.max()) < 1:  # nothing can be held out
         return fit_booster(
             replace(settings, n_iter_no_change=None), task, training, offset, validation, n_threads
@@ -168,7 +165,7 @@ def fit_average(
         members = distribute(
             _fit_fold, _Folds(problem, final, max(n_threads // n_folds, 1)), tasks, n_threads, done
         )
-    fit = assemble(task, training, offset, used, members)
+    fit = replace(assemble(task, training, offset, used, members), n_folds=n_dealt)
     return replace(fit, validation_loss=fit.staged_loss(validation, n_threads)) if validation else fit
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TreeSum', 'BoostedFit', 'FoldBags']
 
-# %% ../../nbs/615_boosted_fit.ipynb #7974480d
+# %% ../../nbs/615_boosted_fit.ipynb #7df43028
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -20,6 +20,7 @@ from .masks import build_masks, sum_by_masks
 from .rows import Rows, read_offset
 from ..data.training import Training
 from ..fitted.base import Fit
+from ..fitted.sums import LeafSums
 from ..losses import Loss, QuantileLoss, is_built_in, loss_targets, mean_loss
 from ..runtime.jit import Array
 from ..runtime.threads import slices
@@ -32,7 +33,7 @@ from ..weights.bags import Bags
 from ..weights.influence import influence_zeros
 from ..weights.lazy import require_memory
 
-# %% ../../nbs/615_boosted_fit.ipynb #db886ba3
+# %% ../../nbs/615_boosted_fit.ipynb #00254c3b
 @dataclass(frozen=True)
 class TreeSum(Fit):
     "Trees whose leaves' values are added up. With one tree, it is the state of an entry of `estimators_`."
@@ -50,6 +51,9 @@ class TreeSum(Fit):
 
     def predict(self, X: Array, n_threads: int) -> Array:
         return sum_values(self.added.roots, self.added.value, self.partition.leaves(X, n_threads), n_threads)
+
+    def leaf_sums(self) -> LeafSums:
+        return LeafSums(self.partition, self.added.value, "identity", np.zeros(1))
 
     def write(self) -> dict[str, Any]:
         values = {"trees.weight": self.added.weight, "trees.value": self.added.value}
@@ -73,7 +77,7 @@ def _read_trees(record: Record, training: Training) -> Trees:
     )
     return splits.with_leaves(weight, value, np.zeros(len(weight) + 1, np.int64), np.empty(0, np.int32))
 
-# %% ../../nbs/615_boosted_fit.ipynb #9b255e93
+# %% ../../nbs/615_boosted_fit.ipynb #789384c2
 @dataclass(frozen=True)
 class BoostedFit(TreeSum):
     """The fitted state of a boosted model: one booster, or the average of several with equally many stages.
@@ -104,6 +108,9 @@ class BoostedFit(TreeSum):
     settings: list[dict]  # each booster's
     has_linear_weights: bool
     has_influence: bool
+    seed: int | None = None  # the first booster's. This and the next two say how the rows were drawn
+    n_folds: int = 0  # that were dealt, for an average
+    held_out: int | float | None = None  # the `validation_fraction`, if it was used
     stored_as = "boosted"
 
     @property
@@ -302,9 +309,23 @@ class BoostedFit(TreeSum):
             )
         return replace(self, loss=loss)
 
+    def leaf_sums(self) -> LeafSums:
+        return LeafSums(
+            self.partition, self.added.value, self.link, self.baseline, None, self.offset is not None
+        )
+
+    @property
+    def can_redraw(self) -> bool:
+        return self.seed is not None or not (self.in_sample.shape[1] or len(self.validation_loss))
+
     def write(self) -> dict[str, Any]:
         names = "loss", "link", "step", *_STORED_ARRAYS, "settings", "has_linear_weights", "has_influence"
-        return super().write() | {name: getattr(self, name) for name in names}
+        values = {name: getattr(self, name) for name in (*names, "seed", "n_folds", "held_out")}
+        if (self.anchors < 0).all():  # only an anchor leads to the derivatives of other nodes than leaves
+            values |= {
+                name: np.where(self.trees.is_leaf, values[name], 0) for name in ("by_gradient", "by_hessian")
+            }
+        return super().write() | values
 
     @classmethod
     def read(cls, record: Record, task: str, training: Training) -> Self:
@@ -319,6 +340,9 @@ class BoostedFit(TreeSum):
             settings=record.value("settings", list),
             has_linear_weights=record.value("has_linear_weights", bool),
             has_influence=record.value("has_influence", bool),
+            seed=record.value("seed", int | None),
+            n_folds=record.value("n_folds", int),
+            held_out=record.value("held_out", int | float | None),
         )
         _check_stored(fit)
         return fit
@@ -385,7 +409,7 @@ def _influence_in(booster: BoostedFit, X: Array, n_threads: int, mixture: Array 
     reached, newton = _training_leaves(booster.trees, X, n_threads), booster.step == "newton"
     return boosted_influence(tape, loss, newton, y, start, reached, n_threads, offset, mixture=mixture)
 
-# %% ../../nbs/615_boosted_fit.ipynb #bef8c865
+# %% ../../nbs/615_boosted_fit.ipynb #e492a59a
 _STORED_ARRAYS: dict[str, tuple] = {
     "baselines": (np.float64, "boosters outputs"),
     "offset": (np.float64, "rows outputs", True),
@@ -420,13 +444,14 @@ def _check_stored(fit: BoostedFit) -> None:
         require(is_suitable, "the loss does not suit the link, or has no influence")
     require(n_outputs == 1 or not fit.has_linear_weights, "several outputs have no linear weights")
     require(is_packed(fit.is_fitted, len(training.X)), "is_fitted must have a bit for each row")
-    weight = training.weight[fit.rows]
-    require(fit.fitted.any(axis=1).all() and weight.all(), "is_fitted must choose rows of positive weight")
+    if training.has_rows:
+        is_positive = fit.fitted.any(axis=1).all() and training.weight[fit.rows].all()
+        require(is_positive, "is_fitted must choose rows of positive weight")
     if fit.in_sample.shape[1]:
         n_samples = fit.in_sample.shape[1]
         is_whole = n_samples == fit.n_stages or (n_boosters > 1 and n_samples < fit.n_stages)
         require(
-            is_whole and is_packed(fit.in_sample, len(weight)),
+            is_whole and (not training.has_rows or is_packed(fit.in_sample, len(training.weight[fit.rows]))),
             "in_sample must have a bit for each stage and fitted row",
         )
     anchored = np.flatnonzero(fit.anchors != -1)

@@ -142,12 +142,14 @@ def align_columns(table: Table, schema: "Schema", model_name: str) -> list[int]:
         )
     return list(range(schema.n_features))
 
-# %% ../../nbs/801_schema.ipynb #67a8b51b
-def _encode_levels(column: Column, code_of: dict, where: str, model_name: str) -> np.ndarray:
+# %% ../../nbs/801_schema.ipynb #3ae91b8e
+def _encode_levels(
+    column: Column, code_of: dict, where: str, model_name: str, is_abridged: bool
+) -> np.ndarray:
     """Each row's code, NaN for a value that is missing or new."""
     codes = match_levels(column.values, code_of)
     new = [k for k, code in enumerate(codes) if code is None and not is_gap(column.values[k])]
-    if new and len(rows := np.flatnonzero(np.isin(column.codes, new))):
+    if new and not is_abridged and len(rows := np.flatnonzero(np.isin(column.codes, new))):
         value = column.values[column.codes[rows[0]]]
         example = value if column.kind in ("text", "number") else _describe_value(value, column.kind, None)
         warnings.warn(
@@ -157,7 +159,7 @@ def _encode_levels(column: Column, code_of: dict, where: str, model_name: str) -
         )
     return column.spread(codes)
 
-# %% ../../nbs/801_schema.ipynb #400469a0
+# %% ../../nbs/801_schema.ipynb #ec7462f2
 def _encode_column(schema: "Schema", series: Any, j: int, model_name: str) -> np.ndarray:
     """Encode `series` as training column `j`."""
     where, kind, code_of = _where(schema.names, j), schema.kinds[j], schema._code_of.get(j)
@@ -170,9 +172,9 @@ def _encode_column(schema: "Schema", series: Any, j: int, model_name: str) -> np
         # Of codes such as 1, 2 and 5+, either side may have held only the numbers.
         or (kind, column.kind) == ("number", "text")
         or (kind, column.kind) == ("text", "number")
-        and any(spelt_number(level) is not None for level in code_of)
+        and (j in schema.abridged or any(spelt_number(level) is not None for level in code_of))
     ):
-        return _encode_levels(column, code_of, where, model_name)
+        return _encode_levels(column, code_of, where, model_name, j in schema.abridged)
     if column.kind == kind or (kind, column.kind) == ("empty", "number"):
         return column.floats()
     if "empty" in (kind, column.kind):
@@ -285,10 +287,10 @@ def _are_levels(levels: Any, kind: str, is_ordered: bool) -> bool:
         and (is_ordered or levels == sorted(levels))
     )
 
-# %% ../../nbs/801_schema.ipynb #c85ed6c4
+# %% ../../nbs/801_schema.ipynb #0ab494eb
 def _schema_fault(data: Any) -> str | None:
     """What is wrong with a schema read from JSON, if anything."""
-    if not isinstance(data, dict) or set(data) - {"ordered", "stand_ins"} != {
+    if not isinstance(data, dict) or set(data) - {"ordered", "stand_ins", "abridged"} != {
         "names",
         "kinds",
         "levels",
@@ -299,8 +301,9 @@ def _schema_fault(data: Any) -> str | None:
     if not (isinstance(kinds, list) and kinds and all(kind in tuple(KINDS) for kind in kinds)):
         return f"kinds must list one of {list(KINDS)} per column"
     ordered, stand_ins, columns = data.get("ordered", []), data.get("stand_ins", []), range(len(kinds))
-    if not (isinstance(ordered, list) and all(type(j) is int and j in columns for j in ordered)):
-        return "ordered must list positions of columns"
+    for name, listed in ("ordered", ordered), ("abridged", data.get("abridged", [])):
+        if not (isinstance(listed, list) and all(type(j) is int and j in columns for j in listed)):
+            return f"{name} must list positions of columns"
     if not (
         isinstance(levels, list)
         and len(levels) == len(kinds)
@@ -322,7 +325,7 @@ def _schema_fault(data: Any) -> str | None:
         return "frame_library must be pandas, polars, pyarrow or null"
     return None
 
-# %% ../../nbs/801_schema.ipynb #6325d8aa
+# %% ../../nbs/801_schema.ipynb #45ee0177
 @dataclass(frozen=True)
 class Schema:
     """What a model remembers of its training columns. `read_table` makes one."""
@@ -336,6 +339,7 @@ class Schema:
         int, ...
     ] = ()  # the columns whose levels are listed in their own order, and cut like numbers
     stand_ins: tuple[tuple[int, float, float], ...] = ()  # per column that held infinity: position, low, high
+    abridged: tuple[int, ...] = ()  # the columns that had more levels than are listed
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -416,6 +420,7 @@ class Schema:
             "frame_library": self.frame_library,
             "ordered": list(self.ordered),
             "stand_ins": list(map(list, self.stand_ins)),
+            "abridged": list(self.abridged),
         }
 
     @classmethod
@@ -427,7 +432,14 @@ class Schema:
         levels = tuple(None if levels is None else tuple(levels) for levels in data["levels"])
         ordered, stand_ins = tuple(data.get("ordered", ())), tuple(map(tuple, data.get("stand_ins", ())))
         return cls(
-            len(levels), names, tuple(data["kinds"]), levels, data["frame_library"], ordered, stand_ins
+            len(levels),
+            names,
+            tuple(data["kinds"]),
+            levels,
+            data["frame_library"],
+            ordered,
+            stand_ins,
+            tuple(data.get("abridged", ())),
         )
 
 # %% ../../nbs/801_schema.ipynb #a8ff6a76

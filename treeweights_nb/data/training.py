@@ -25,7 +25,7 @@ from .schema import Schema, read_table, row_labels
 from ..runtime.jit import Array
 from ..storage.record import Record, require
 
-# %% ../../nbs/800_training.ipynb #837d4469
+# %% ../../nbs/800_training.ipynb #ed43c167
 @dataclass(frozen=True)
 class Training:
     "The rows given to `fit`, checked and encoded."
@@ -40,6 +40,15 @@ class Training:
     sample_weight: Array | None = None  # (n,) without the class weights, if there were any
     groups: Array | None = None  # (n,) int64 numbers, equal for the rows of one group
     y_name: str | None = None  # what the user calls the response, if it is one named column
+    has_own_schema: bool = True  # it was learnt from these very rows
+    seal: dict[str, str] | None = (
+        None  # if the arrays are `Withheld`, the digests by which to know them again
+    )
+    stored_units: int = 0  # `n_units`, for then
+
+    @property
+    def has_rows(self) -> bool:
+        return self.seal is None
 
     @property
     def n_classes(self) -> int:
@@ -64,7 +73,7 @@ class Training:
 
     @property
     def n_units(self) -> int:
-        return int(self.units.max()) + 1
+        return int(self.units.max()) + 1 if self.has_rows else self.stored_units
 
     def select(self, rows: Array) -> Self:
         "Some of the rows, without their labels, and weighted by their `frequency`."
@@ -83,7 +92,18 @@ class Training:
         return results.squeeze(axis) if self.flat_y else results
 
     def write(self) -> dict[str, Any]:
-        names = "X", "y", "weight", "flat_y", "sample_weight", "groups", "y_name"
+        names = (
+            "X",
+            "y",
+            "weight",
+            "flat_y",
+            "sample_weight",
+            "groups",
+            "y_name",
+            "has_own_schema",
+            "seal",
+            "n_units",
+        )
         labels = {
             "training.schema": self.schema.to_json(),
             "labels.classes": self.classes,
@@ -104,11 +124,16 @@ class Training:
             record.array("training.sample_weight", np.float64, "rows", optional=True),
             record.array("training.groups", np.int64, "rows", optional=True),
             record.value("training.y_name", str | None),
+            record.value("training.has_own_schema", bool),
+            record.value("training.seal", dict | None),
+            record.value("training.n_units", int),
         )
-        _check_stored(training)
+        _check_shapes(training)
+        if training.has_rows:
+            _check_rows(training)
         return training
 
-# %% ../../nbs/800_training.ipynb #c632c647
+# %% ../../nbs/800_training.ipynb #15160830
 def read_training(
     X: Any,
     y: Any,
@@ -120,6 +145,7 @@ def read_training(
     groups: Any = None,
 ) -> Training:
     "Check and copy the arguments of `fit`. With a `schema`, the columns must follow it."
+    is_own = schema is None
     schema, matrix = (
         read_table(X, categorical_features) if schema is None else (schema, schema.encode(X).copy())
     )
@@ -141,7 +167,7 @@ def read_training(
     names = open_table(y, "y").names or ()
     name = names[0] if len(names) == 1 else None
     return Training(
-        schema, matrix, columns, weight, classes, flat_y, row_labels(X), unweighted, numbers, name
+        schema, matrix, columns, weight, classes, flat_y, row_labels(X), unweighted, numbers, name, is_own
     )
 
 # %% ../../nbs/800_training.ipynb #6b294de7
@@ -164,30 +190,36 @@ def share_of_copies(training: Training) -> float:
     )
     return 1 - len(first) / len(X) if np.count_nonzero(is_continuous) > 1 else 0.0
 
-# %% ../../nbs/800_training.ipynb #db4d33ad
+# %% ../../nbs/800_training.ipynb #596463f5
 def _are_codes(values: Array, count: int) -> bool:
     "Whether each value is one of 0 to `count - 1`, or NaN."
     return not ((values < 0) | (values >= count) | (np.floor(values) < values)).any()
 
 
-def _check_stored(training: Training) -> None:
+def _check_shapes(training: Training) -> None:
+    (n, d), n_outputs = training.X.shape, training.y.shape[1]
+    require(0 < n <= MAX_ROWS and d == training.schema.n_features, "training.X does not match the schema")
+    is_single = training.flat_y or training.classes is not None
+    require(n_outputs == 1 if is_single else n_outputs > 0, "training.y has the wrong number of columns")
+    require(
+        training.classes is None or (training.n_classes and not training.flat_y), "the classes do not suit y"
+    )
+    require(training.seal is None or isinstance(training.seal.get("salt"), str), "training.seal has no salt")
+
+
+def _check_rows(training: Training) -> None:
     X, y, n_levels = training.X, training.y, training.schema.n_levels
-    require(0 < len(X) <= MAX_ROWS and X.shape[1] == len(n_levels), "training.X does not match the schema")
     require(not np.isinf(X).any(), "training.X holds infinity")
     for j in np.flatnonzero(n_levels):
         require(_are_codes(X[:, j].copy(), n_levels[j]), f"column {j} holds a code that has no category")
-    require(y.size and np.isfinite(y).all(), "training.y must be finite")
+    require(np.isfinite(y).all(), "training.y must be finite")
     for weight in (training.weight, training.sample_weight):
         require(
             weight is None or weight.min() >= 0 < weight.max() < np.inf,
             "weights must be finite and not negative",
         )
-    require(y.shape[1] == 1 or not training.flat_y, "training.y has too many columns")
     require(
         training.groups is None or _are_codes(training.groups, len(X)), "a group's number is out of range"
     )
     if training.classes is not None:
-        is_one_column = y.shape[1] == 1 and not training.flat_y
-        require(
-            is_one_column and _are_codes(y, training.n_classes), "training.y holds a number that has no class"
-        )
+        require(_are_codes(y, training.n_classes), "training.y holds a number that has no class")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ShapleyWalk', 'shapley_at', 'shap_values']
 
-# %% ../../nbs/710_shap_values.ipynb #7ade809d
+# %% ../../nbs/710_shap_values.ipynb #a851a6fb
 import threading
 from functools import partial, reduce
 from typing import Any
@@ -21,12 +21,11 @@ from ..runtime.jit import Array
 from ..runtime.threads import in_parallel, stop_if_cancelled
 from ..runtime.vectors import LANES
 from ..trees.layout import Trees
-from ..trees.leaves import node_means
 from ..trees.shapley import add_shapley, new_path, survey
 from ..trees.traversal import sum_values
 from ..weights.lazy import require_memory
 
-# %% ../../nbs/710_shap_values.ipynb #dfaea573
+# %% ../../nbs/710_shap_values.ipynb #d61c8c8e
 class ShapleyWalk:
     "Computes the Shapley values of sums of some `trees` at the points `X`."
 
@@ -41,6 +40,7 @@ class ShapleyWalk:
 
     def write(self, trees: Trees, numbers: Array, output: int, origin: float, out: Array) -> float:
         "Fill `out` for one `output` of the `trees` with these `numbers`; return their expectations less `origin`."
+        trees = trees._replace(members=np.empty(0, np.int32))  # not needed, and perhaps withheld
         matters = np.empty(len(self.trees.nodes), bool)
         total = survey(trees, numbers, output, origin, matters, np.empty(self.sizes.max()))
         roots, local, d = self.trees.roots[numbers], threading.local(), self.X.shape[1]
@@ -63,27 +63,24 @@ class ShapleyWalk:
         in_parallel(walk_block, firsts, self.n_threads)
         return total
 
-# %% ../../nbs/710_shap_values.ipynb #1969ce70
+# %% ../../nbs/710_shap_values.ipynb #8e906c69
 def _of_average(fit: ForestFit, walk: ShapleyWalk, values: Array) -> Array:
     filled, trees, everyone = fit.neighbourhoods, fit.trees, np.arange(fit.partition.n_trees)
     is_ratio, cover, divisor = (
-        filled.filling.by_count,
+        filled.is_ratio,
         trees.weight,
         np.full(len(values), float(trees.n_trees)),
     )
     if is_ratio:  # rows are drawn uniformly, so an unknown column is averaged over them by count
-        ones = np.ones(len(filled.row_weight))
-        cover, _ = node_means(trees.nodes, trees.start, trees.members, ones, ones[:, None], 0)
+        cover = filled.counts()
         reached = fit.partition.leaves(walk.X, walk.n_threads)
         divisor = sum_values(trees.roots, filled.mean_weight[:, None], reached, walk.n_threads)[:, 0]
         shares = (
-            trees.weight
-            * trees.is_leaf
-            / filled.row_weight.max()
-            / cover[trees.roots[:-1]].repeat(walk.sizes)
+            trees.weight * trees.is_leaf / trees.weight.max() / cover[trees.roots[:-1]].repeat(walk.sizes)
         )
     n_classes, base = fit.training.n_classes, np.zeros(values.shape[2])
-    free = np.bincount(fit.training.y[:, 0].astype(np.intp)).argmax() if n_classes else -1
+    first = trees.select(0, 1)
+    free = np.argmax(np.diff(first.start) @ first.value) if n_classes else -1
     for k in np.flatnonzero(np.arange(len(base)) != free).tolist():
         value, output = (
             (trees.value, k)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NO_WEIGHTS', 'Fit']
 
-# %% ../../nbs/400_fit.ipynb #5e6c9651
+# %% ../../nbs/400_fit.ipynb #5e20f497
 import warnings
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
@@ -14,6 +14,7 @@ import numpy as np
 
 from ..data.training import Training, share_of_copies
 from .calibration import Calibration
+from .sums import LeafSums
 from ..runtime.jit import Array
 from ..storage.record import Record, prefixed
 from ..trees.layout import Trees
@@ -23,7 +24,7 @@ from ..weights.bags import Bags, UndefinedRows, require_bags
 from ..weights.lazy import LazyMatrix
 from ..weights.similarity import out_of_bag_similarity, similarity_matrix
 
-# %% ../../nbs/400_fit.ipynb #cfe86829
+# %% ../../nbs/400_fit.ipynb #13e10fe8
 @dataclass(frozen=True)
 class Fit:
     "What every fitted model holds. Each kind adds its own fields."
@@ -148,12 +149,35 @@ class Fit:
         leaves = bags.strike_out(self.partition.leaves(self.training.X, n_threads), np.arange(bags.n_rows))
         return out_of_bag_similarity(self.partition.roots, leaves, n_threads)
 
+    def leaf_sums(self) -> LeafSums:
+        "This model as sums of leaf values, which is the form that can be exported."
+        raise ValueError(
+            "Only trees that this library grew can be exported. Export the original model with its own library's tools."
+        )
+
+    def summaries(self) -> dict[str, Any]:
+        "What a state without the training rows holds in their place, so that it can predict."
+        return {}
+
+    def redraw(self, training: Training, n_threads: int) -> dict[str, Any]:
+        "The stored arrays about single rows, other than `training` itself, made again from it."
+        return {}
+
+    @property
+    def predicts_from_rows(self) -> bool:
+        return False
+
+    @property
+    def can_redraw(self) -> bool:
+        return True
+
     def write(self) -> dict[str, Any]:
         calibration = prefixed("calibration", self.calibration.write()) if self.calibration else {}
         return (
             {"fit": self.stored_as, "task": self.task, "is_calibrated": bool(calibration)}
             | calibration
             | self.training.write()
+            | ({} if self.training.has_rows else self.summaries())
         )
 
     @classmethod

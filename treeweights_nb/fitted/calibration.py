@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['NEAR_CERTAIN', 'effective_count', 'Scores', 'SmallForest', 'Spread', 'Calibration', 'smoothed']
 
-# %% ../../nbs/505_calibration.ipynb #a3b67aac
+# %% ../../nbs/505_calibration.ipynb #c83b205e
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ import numpy as np
 from ..losses import weighted_quantile
 from ..runtime.jit import Array
 from ..storage.record import Record, prefixed, require
+from ..trees.layout import Trees
 from ..trees.partition import Splits
 from ..trees.traversal import NO_LEAF, point_batches, sum_values
 
@@ -30,13 +31,17 @@ def effective_count(scores: Array, weight: Array, units: Array) -> float:
     variance = np.sum((np.bincount(units, weight * (is_high - share)) / weight.sum()) ** 2)
     return float(np.clip(share * (1 - share) / variance if variance else by_row, by_unit, by_row))
 
-# %% ../../nbs/505_calibration.ipynb #9530e965
+# %% ../../nbs/505_calibration.ipynb #bd77ec57
 class Scores(NamedTuple):
     "The distribution of some scores on unseen rows."
 
     values: Array  # ascending
-    shares: Array  # of the weight, up to and including each
+    totals: Array  # the weight up to and including each, in units of the largest
     worth: float  # the effective number of rows
+
+    @property
+    def shares(self) -> Array:
+        return self.totals / self.totals[-1]
 
     @classmethod
     def of(cls, scores: Array, weight: Array, units: Array) -> "Scores":
@@ -45,8 +50,7 @@ class Scores(NamedTuple):
             return cls(np.zeros(1), np.ones(1), 0.0)
         order, weight = scores.argsort(), weight / weight.max()
         kept = np.unique(len(order) - np.geomspace(1, len(order), 2000).round().astype(int))
-        shares = weight[order].cumsum()
-        return cls(scores[order[kept]], shares[kept] / shares[-1], effective_count(scores, weight, units))
+        return cls(scores[order[kept]], weight[order].cumsum()[kept], effective_count(scores, weight, units))
 
     def rank_share(self, level: float) -> float:
         "The share of the weight at the rank that a new score stays within, with the probability `level`."
@@ -64,24 +68,36 @@ class Scores(NamedTuple):
         return float(np.interp(self.rank_share(level), self.shares, self.values) + decay * beyond)
 
     def write(self) -> dict[str, Any]:
-        return {"values": self.values, "shares": self.shares, "worth": self.worth}
+        return {"values": self.values, "totals": self.totals, "worth": self.worth}
 
     @classmethod
     def read(cls, record: Record) -> "Scores":
         scores = cls(
-            *(record.array(name, np.float64, "scores") for name in ("values", "shares")),
+            *(record.array(name, np.float64, "scores") for name in ("values", "totals")),
             record.value("worth", float),
         )  # type: ignore[call-arg]
         require(len(scores.values) and 0 <= scores.worth < math.inf, "a calibration has no scores")
         return scores
 
-# %% ../../nbs/505_calibration.ipynb #affc3650
+# %% ../../nbs/505_calibration.ipynb #f830c0b1
 @dataclass(frozen=True)
 class SmallForest:
     "Splits, and some values for each leaf."
 
     splits: Splits
     value: Array
+
+    @classmethod
+    def rounded(cls, trees: Trees, value: Array, X: Array) -> Self:
+        "With three digits of each `value`, and seven of the thresholds if the columns of `X` need no more."
+        nodes, span = trees.nodes.copy(), np.fmax.reduce(X) / 2 - np.fmin.reduce(X) / 2
+        at = np.flatnonzero(np.isfinite(nodes["threshold"]))
+        with np.errstate(over="ignore"):
+            short = nodes["threshold"][at].astype(np.float32)
+        if (abs(short - nodes["threshold"][at]) <= 1e-5 * span[trees.column[at]]).all():
+            nodes["threshold"][at] = short
+        value = value.clip(-6e4, 6e4).astype(np.float16).astype(float)
+        return cls(Splits(trees.roots, nodes, trees.sets, trees.gain), value)
 
     def means(self, reached: Array) -> Array:
         "The mean values of the `(trees, points)` leaves `reached`; NaN for a point that has none."
@@ -97,7 +113,10 @@ class SmallForest:
         return np.concatenate(list(map(self.means, leaves)))
 
     def write(self) -> dict[str, Any]:
-        return self.splits.write() | {"value": self.value}
+        is_leaf = self.splits.nodes["jump"][:, None] == 0  # zeros take next to no room in a file
+        return replace(self.splits, gain=np.zeros(len(is_leaf))).write() | {
+            "value": np.where(is_leaf, self.value, 0)
+        }
 
     @classmethod
     def read(cls, record: Record, n_levels: Array, n_values: int) -> Self:
@@ -105,12 +124,12 @@ class SmallForest:
         require(forest.value.shape[1] == n_values, "a calibration has the wrong number of values")
         return forest
 
-# %% ../../nbs/505_calibration.ipynb #db3eef51
+# %% ../../nbs/505_calibration.ipynb #6feeab8b
 @dataclass(frozen=True)
 class Spread:
     "Where the residuals of one response lie."
 
-    forest: SmallForest
+    forest: SmallForest  # its values are in units of 8 paddings
     padding: float  # added to the reach on each side, so that none is zero
     limits: tuple[float, float]  # of what the response can be
 
@@ -119,6 +138,7 @@ class Spread:
         return self.reaches(self.forest.at([X, predicted[:, None]], n_threads))
 
     def reaches(self, means: Array) -> Array:
+        means = 8 * self.padding * means
         return np.array([means[:, 1], *(np.diff(means).T.clip(0) + self.padding)])
 
     def write(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TreeBuilder', 'refill', 'grow_tree', 'build_all', 'grow_forest']
 
-# %% ../../nbs/406_building.ipynb #53d82e5f
+# %% ../../nbs/406_building.ipynb #0a3f61cd
 import threading
 import warnings
 from dataclasses import replace
@@ -18,7 +18,7 @@ from ..criteria.checks import supervised
 from ..data.training import Training
 from ..exact.growth import Grower
 from ..exact.ranks import rank_columns
-from .fit import ForestFit, neighbourhoods_of
+from .fit import ForestFit, bag_of, filling_rows, neighbourhoods_of
 from .sampling import Sample, Sampler, Sampling
 from .settings import ForestSettings
 from ..runtime.jit import Array, as_floats
@@ -31,7 +31,7 @@ from ..trees.leaves import fill_leaves, prune_by_cost, prune_empty
 from ..trees.traversal import find_leaves
 from ..weights.bags import Bags
 
-# %% ../../nbs/406_building.ipynb #801d7642
+# %% ../../nbs/406_building.ipynb #98c0c148
 class TreeBuilder:
     "Makes the trees of one fit. `training.y` holds the target's contributions."
 
@@ -45,7 +45,7 @@ class TreeBuilder:
     ) -> None:
         self.training, self.criterion, self.sampler, sampling = training, criterion, sampler, sampler.sampling
         self.limits, self.leaf_price = settings.limits(training), settings.leaf_price(training)
-        self.n_columns, self.fills_all = settings.columns_per_tree(training), sampling.fills_all
+        self.n_columns = settings.columns_per_tree(training)
         weight, splitting = np.zeros(len(training.X)), sampler.rows_of(sampler.splitting).rows
         weight[splitting], rng = training.weight[splitting], np.random.default_rng(sampling.seed)
         self.responses = as_floats(criterion.responses(training.X, training.y, weight, rng))
@@ -61,14 +61,7 @@ class TreeBuilder:
         "The tree with this number, and the packed bits of the rows that it used. `sample` replaces the draw."
         sample = sample or self.sampler.draw(number)
         tree, leaves = self._grow(sample, new_stream(self.sampler.sampling.seed, "columns", number))
-        used = np.zeros(len(self.training.X), bool)
-        used[sample.rows] = True
-        if sample.filling is not None:
-            used[sample.filling] = True
-        groups = self.training.groups
-        if groups is not None:  # the rows of zero weight in a drawn group are not out of bag either
-            used = np.bincount(groups, used)[groups] > 0
-        return self._fill(tree, sample, leaves), np.packbits(used)
+        return self._fill(tree, sample, leaves), bag_of(sample, self.training)
 
     def _grow(self, sample: Sample, stream: Array) -> tuple[Trees, Array | None]:
         "The unfilled tree, and the leaves of the sample's rows if growing has found them."
@@ -84,12 +77,8 @@ class TreeBuilder:
         return tree, grower.leaf_of.take(sample.rows)
 
     def _fill(self, tree: Trees, sample: Sample, leaves: Array | None) -> Trees:
-        rows, repeats = sample.rows, sample.repeats
-        if sample.filling is not None:
-            rows, repeats, leaves = sample.filling, None, None
-        elif self.fills_all:
-            rows, repeats, leaves = self.sampler.rows, None, None
-        if leaves is None:
+        rows, repeats, _ = filling = filling_rows(self.sampler, sample)
+        if leaves is None or filling is not sample:
             return refill(tree, self.training, rows, repeats)
         return fill_leaves(
             tree, rows, leaves, repeats, self.training.weight, self.training.y, self.training.n_classes

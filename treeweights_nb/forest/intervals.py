@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['limits_of', 'grow_small_forest', 'calibrate_intervals']
 
-# %% ../../nbs/505_intervals.ipynb #dad89382
+# %% ../../nbs/505_intervals.ipynb #6b75c8a4
 import math
 from dataclasses import replace
 
@@ -19,7 +19,6 @@ from .settings import ForestSettings
 from ..runtime.jit import Array
 from ..targets.mean import Mean
 from ..trees.layout import Trees
-from ..trees.partition import Splits
 
 # %% ../../nbs/505_intervals.ipynb #f13b6b48
 def _band_means(trees: Trees, residuals: Array, weight: Array) -> Array:
@@ -67,7 +66,7 @@ def _pooled(X: Array, predicted: Array) -> Array:
     _, cell, sizes = np.unique(row_hashes(X), return_inverse=True, return_counts=True)
     return np.where(sizes[cell] >= 5, (np.bincount(cell, predicted) / sizes)[cell], predicted)
 
-# %% ../../nbs/505_intervals.ipynb #d9bb7708
+# %% ../../nbs/505_intervals.ipynb #3a20b548
 def _learn_spread(
     unseen: Training, predicted: Array, y: Array, limits: tuple[float, float], n_threads: int
 ) -> tuple[Spread, list[Scores]]:
@@ -83,11 +82,14 @@ def _learn_spread(
     X = np.column_stack([rows.X, _pooled(rows.X, predicted[order])])
     parts = np.sqrt(np.maximum(np.outer(residuals, [-1, 1]), 0))
     trees, reached = grow_small_forest(replace(rows, schema=schema, X=X, y=parts), SquaredError(), n_threads)
-    forest = SmallForest(Splits(*trees[:4]), _band_means(trees, residuals, rows.weight))
-    spread = Spread(forest, float(np.average(abs(residuals), weights=rows.weight) / 40 or 1), limits)
+    padding = float(np.average(abs(residuals), weights=rows.weight) / 8 or 1)
+    forest = SmallForest.rounded(trees, _band_means(trees, residuals, rows.weight) / (8 * padding), X)
+    spread = Spread(forest, padding, limits)
     middle, below, above = spread.reaches(forest.means(reached))
     tails = (middle - residuals) / below, (residuals - middle) / above
-    return spread, [Scores.of(scores, rows.weight, rows.units) for scores in tails]
+    return spread, [
+        Scores.of(scores.astype(np.float32).astype(float), rows.weight, rows.units) for scores in tails
+    ]
 
 # %% ../../nbs/505_intervals.ipynb #5669f376
 def calibrate_intervals(unseen: Training, predicted: Array, earlier_y: Array, n_threads: int) -> Calibration:

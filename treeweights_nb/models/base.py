@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['only_for', 'Estimator', 'TreeModel']
 
-# %% ../../nbs/403_base.ipynb #48224385
+# %% ../../nbs/403_base.ipynb #1e742b52
+import os
 from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any, ClassVar
@@ -24,6 +25,7 @@ from ..fitted.base import Fit
 from ..fitted.calibration import Calibration
 from ..fitted.neighbors import neighbor_table
 from ..runtime.jit import Array
+from ..shipping import withholding
 from ..storage import Storable
 from ..storage.record import Record, read_kind, require
 from ..support.parameters import check_flag, check_integer, check_option, check_threads
@@ -52,7 +54,7 @@ class only_for:
             )
         return self.method.__get__(model, owner)
 
-# %% ../../nbs/403_base.ipynb #f76d49cc
+# %% ../../nbs/403_base.ipynb #a8b90cf8
 class Estimator(Storable, BaseEstimator):
     "Parameters, tags, fitted attributes and `score`."
 
@@ -95,7 +97,9 @@ class Estimator(Storable, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         "The accuracy of `predict` for classes, and otherwise its R², averaged over outputs."
         check_same_rows(X, y=y, sample_weight=sample_weight)
-        predicted = self.predict(X)
+        return self._score(self.predict(X), y, sample_weight)
+
+    def _score(self, predicted: Array, y: Any, sample_weight: Any) -> float:
         weight = read_weights(sample_weight, len(predicted))
         if self.fit_.training.classes is None:
             return float(r2_score(read_response(y, len(predicted)), predicted, sample_weight=weight))
@@ -119,6 +123,34 @@ class Estimator(Storable, BaseEstimator):
             sizes = training.n_classes, training.y.shape[1], training.schema.n_levels
             return replace(fit, calibration=Calibration.read(record.part("calibration"), *sizes))
         return fit
+
+    def _without_rows(self) -> Fit:
+        withholding.warn_of_losses(self.fit_)
+        return withholding.without_rows(self._fit_to_ship(), self._read_fit)
+
+    def _fit_to_ship(self) -> Fit:
+        "The fit, with whatever must be learnt from the rows before they are left behind."
+        return self.fit_
+
+    def _take_rows(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **arguments: Any
+    ) -> None:
+        "Check that these were the arguments of `fit`, and become whole."
+        known, settings = self.fit_.training, self.get_params(deep=False)
+        training = withholding.read_again(
+            known, X, y, sample_weight, groups, settings.get("class_weight"), settings["categorical_features"]
+        )
+        if not (known.has_rows or self.fit_.can_redraw):
+            raise ValueError(withholding.NO_REDRAW)
+        withholding.check_rows(known, training)
+        if not known.has_rows:
+            self._fit = withholding.with_rows(
+                self.fit_, training, self._redraw(training, **arguments), self._read_fit
+            )
+
+    def _redraw(self, training: Training) -> dict[str, Any]:
+        "`Fit.redraw`. A model whose `fit` has further arguments about the rows takes them here too."
+        return self.fit_.redraw(training, self._threads)
 
     def _suits(self, fit: Fit) -> bool:
         raise NotImplementedError
@@ -176,7 +208,7 @@ _COMPUTED = {
     "feature_importances_",
 }
 
-# %% ../../nbs/403_base.ipynb #771bca7f
+# %% ../../nbs/403_base.ipynb #224a9305
 class TreeModel(Estimator):
     "The methods of every tree, forest and boosted model."
 
@@ -253,8 +285,8 @@ class TreeModel(Estimator):
         Examples
         --------
         >>> from treeweights_nb import DecisionTree
-        >>> DecisionTree(max_depth=1).fit([1, 2, 3, 4], [0, 1, 8, 9]).influence([3.5])
-        array([[ 0.  ,  0.  , -0.25,  0.25]])
+        >>> DecisionTree(max_depth=1).fit([1, 2, 3, 4], [0, 1, 8, 9]).influence([3.5])[0, 2:]
+        array([-0.25,  0.25])
         """
         return self.fit_.influence(self._encode(X), self._threads)
 
@@ -327,10 +359,11 @@ class TreeModel(Estimator):
             Also show these features of each row, as the model read them.
         by : a feature's name or position, or one label for each training row, optional
             Add up the weights by label. A column named after `by`, or else `label`, takes the place of `row`,
-            and `y` is left out.
+            and with weights for a numeric response, `y` is the label's weighted mean.
         return_std : bool
             Add the column `std`: the Monte Carlo error of each weight, which is how far it would typically move
-            under another `random_state`. It is for forests, whose trees are independent.
+            under another `random_state`. It is for forests, and for boosting that averages its folds, where it
+            leaves out the chance in the choice of settings and rounds.
 
         Returns
         -------
@@ -348,6 +381,22 @@ class TreeModel(Estimator):
         k, points = check_integer("k", k, 1), self._queries(X, oob)
         return_std = check_flag("return_std", return_std)
         return neighbor_table(self.fit_, X, points, k, self._threads, columns, by, return_std)
+
+    def to_onnx(self, path: str | os.PathLike) -> None:
+        """Write `predict` and `predict_proba` as an ONNX graph. It needs the extra `treeweights_nb[onnx]`.
+
+        The graph has an input of shape (rows, 1) under the name of each column, or the one input `X` if the model
+        was fitted on unnamed numbers. Text is a string, spelt exactly as its level; all else is float64, with dates
+        as seconds since 1970. NaN and unknown levels are gaps. The outputs are `prediction`, and for classes
+        `probabilities`. Models that predict medians or local polynomials raise ValueError.
+        """
+        sums = self.fit_.leaf_sums()
+        from treeweights_nb.shipping.graph import write_onnx  # only this needs onnx
+
+        write_onnx(path, sums, self.fit_.training, self._votes_hard())
+
+    def _votes_hard(self) -> bool:
+        return False
 
     def _queries(self, X: Any, oob: bool) -> Array | None:
         "The encoded rows of `X`, or the training rows; None if these are asked about out of bag."

@@ -6,7 +6,7 @@
 __all__ = ['FEWEST_TO_SMOOTH', 'MOST_ROWS', 'grow_smoother', 'calibrate_sets', 'learn_calibration', 'calibration_of',
            'read_new_rows', 'CalibratedModel', 'OutOfBagModel']
 
-# %% ../../nbs/505_sets.ipynb #afc91ada
+# %% ../../nbs/505_sets.ipynb #adc006ac
 from dataclasses import replace
 from typing import Any, Self
 
@@ -22,9 +22,10 @@ from ..forest.intervals import calibrate_intervals, grow_small_forest
 from .base import TreeModel, only_for
 from ..runtime.jit import Array
 from ..support.parameters import check_flag, check_number
+from ..trees.level_sets import used_levels
 from ..trees.partition import Splits
 
-# %% ../../nbs/505_sets.ipynb #f4b6ba9c
+# %% ../../nbs/505_sets.ipynb #3aa10505
 FEWEST_TO_SMOOTH = 100  # rows
 
 
@@ -32,7 +33,7 @@ def grow_smoother(rows: Training, n_threads: int) -> tuple[SmallForest, Array]:
     "A small forest of class shares, and the `(rows, classes)` shares that it gives these `rows` out of bag."
     trees, reached = grow_small_forest(rows, Gini(), n_threads)
     shares = trees.value if isinstance(trees.value, np.ndarray) else trees.value.toarray()
-    smoother = SmallForest(Splits(*trees[:4]), shares)
+    smoother = SmallForest.rounded(trees, shares, rows.X)
     return smoother, smoother.means(reached)
 
 
@@ -54,7 +55,7 @@ def calibrate_sets(unseen: Training, probabilities: Array, stands_for: Array, n_
         smoother,
     )
 
-# %% ../../nbs/505_sets.ipynb #d8fd3e8e
+# %% ../../nbs/505_sets.ipynb #51125568
 MOST_ROWS = 10_000
 
 
@@ -69,8 +70,14 @@ def learn_calibration(rows: Training, usable: Array, predict: Any, fit: Fit, n_t
         )
     chosen = np.sort(np.concatenate([order[strata == k][:most] for k in np.flatnonzero(sizes)]))
     unseen, predicted = rows.select(chosen), predict(chosen)
+    # A saved model forgets the levels that its splits do not use, so its calibration must not use them either.
+    for j, used in (
+        used_levels(rows.schema, fit.partition).items() if isinstance(fit.partition, Splits) else ()
+    ):
+        unseen.X[np.isin(unseen.X[:, j], np.flatnonzero(~used)), j] = np.nan
     if not rows.n_classes:
-        return calibrate_intervals(unseen, predicted, fit.training.y[fit.training.weight > 0], n_threads)
+        earlier_y = fit.training.y[fit.training.weight > 0] if fit.training.has_rows else unseen.y[:0]
+        return calibrate_intervals(unseen, predicted, earlier_y, n_threads)
     stands_for = np.maximum(sizes / most, 1)[unseen.y[:, 0].astype(np.intp)]
     return calibrate_sets(unseen, predicted, stands_for, n_threads)
 
@@ -110,7 +117,7 @@ def read_new_rows(
         y=np.array([[float(number[label])] for label in labels.tolist()])[codes],
     )
 
-# %% ../../nbs/505_sets.ipynb #47a0d5c7
+# %% ../../nbs/505_sets.ipynb #e6c914f6
 class CalibratedModel(TreeModel):
     "Intervals and sets, from rows that the model has not seen."
 
@@ -183,6 +190,13 @@ class CalibratedModel(TreeModel):
         """
         rows = self._new_rows(X, y, sample_weight, groups)
         return self._calibrate(rows, lambda some: self.fit_.predict(rows.X[some], self._threads))
+
+    def _fit_to_ship(self) -> Fit:
+        fit = self.fit_
+        can_calibrate = fit.training.has_rows and fit.bags is not None and not fit.predicts_from_rows
+        if can_calibrate and (fit.training.frequency[~fit.bags.never_out] > 0).any():
+            return replace(fit, calibration=calibration_of(fit, self._threads))
+        return fit
 
     def _predicted(self, X: Any) -> tuple[Array, Array]:
         fit, points = self.fit_, self._encode_or_training(X)

@@ -73,7 +73,7 @@ def _leaves_below(tree: Trees, node: int) -> Array:
         level = ((level + jump)[jump > 0, None] + [0, 1]).ravel()
     return np.concatenate(found)
 
-# %% ../../nbs/716_plot_tree.ipynb #afee23b7
+# %% ../../nbs/716_plot_tree.ipynb #5f5f51ed
 def node_value(fit: Any, tree: Trees, node: int) -> tuple[str, Array]:
     "What a node of one `tree` of `fit` holds, in a word and as a number for each output."
     if isinstance(fit, BoostedFit):
@@ -88,9 +88,9 @@ def node_value(fit: Any, tree: Trees, node: int) -> tuple[str, Array]:
         rows = np.concatenate(list(spans))
         return fit.training.y[rows], fit.neighbourhoods.row_weight[rows]
 
-    if n_classes := fit.training.n_classes:
-        y, weight = members()
-        return "shares", np.bincount(y[:, 0].astype(np.intp), weight, n_classes) / weight.sum()
+    if fit.training.n_classes:
+        leaves = _leaves_below(tree, node)
+        return "shares", tree.weight[leaves] @ tree.value[leaves] / tree.weight[leaves].sum()
     return fit.target.describe_node(tree.value[node], members)
 
 # %% ../../nbs/716_plot_tree.ipynb #03146771
@@ -121,7 +121,7 @@ class Entry(NamedTuple):
     is_cut: bool  # it has children, which are not listed
     on_path: bool
 
-# %% ../../nbs/716_plot_tree.ipynb #26afa53b
+# %% ../../nbs/716_plot_tree.ipynb #4b98fb6c
 def outline(
     fit: Any,
     m: int,
@@ -136,7 +136,9 @@ def outline(
     tree, schema, has_gaps = (
         fit.trees.select(m, m + 1),
         fit.training.schema,
-        np.isnan(fit.training.X).any(axis=0),
+        np.isnan(fit.training.X).any(axis=0)
+        if fit.training.has_rows
+        else np.ones(fit.training.X.shape[1], bool),
     )
     entries: list[Entry] = []
     stack: list = [(0, 0, -1, _root_of(fit, m), {}, point is not None)]
@@ -157,7 +159,8 @@ def outline(
             takes_gaps = side == question & MISSING_RIGHT and (
                 has_gaps[j] or point is not None and np.isnan(point[j])
             )
-            words = (words + " (or missing)" * bool(takes_gaps)) if words else "is missing"
+            rest = "other or missing" if j in schema.abridged else "missing"
+            words = (words + f" (or {rest})" * bool(takes_gaps)) if words else f"is {rest}"
             branch = f"{one_line(schema.labels[j], limit and 30)} {words}"
             stack.append(
                 (

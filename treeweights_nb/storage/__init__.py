@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Storable', 'load']
 
-# %% ../../nbs/807_storage.ipynb #5e3a258b
+# %% ../../nbs/807_storage.ipynb #839a02d2
 import os
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,10 +16,11 @@ from ..criteria import Criterion
 from ..losses import Loss
 from ..runtime.jit import Array, is_ours
 from ..runtime.threads import in_parallel
-from .archive import narrowed, read_archive, write_archive
+from .archive import narrowed, read_archive, spread_out, thinned, write_archive
 from .migrations import FORMAT, NewerFormatError, check_format, migrate
-from .record import Record, read_kind, require
+from .record import Record, read_kind, require, with_shapes
 from .values import from_plain, is_plain, to_plain
+from ..support.parameters import check_flag
 
 # %% ../../nbs/807_storage.ipynb #4fccca3d
 class _Absent:
@@ -69,15 +71,15 @@ def _decoded(name: str, plain: Any) -> Any:
         return {"criterion": _AbsentCriterion, "loss": _AbsentLoss}[name](str(plain["own"]))
     return from_plain(plain)
 
-# %% ../../nbs/807_storage.ipynb #1e6a2a1c
+# %% ../../nbs/807_storage.ipynb #855a0792
 class Storable:
     "Gives a model, which keeps all that it has learnt in `_fit`, its `save` method and checked pickles."
 
     stored_as: ClassVar[str]
     _fit: Any
 
-    def save(self, path: str | os.PathLike) -> None:
-        """Write the fitted model to one file, which `treeweights_nb.load` reads. It contains the training data.
+    def save(self, path: str | os.PathLike, training_data: bool = False) -> None:
+        """Write the fitted model to one file, which `treeweights_nb.load` reads.
 
         The file is a zip of plain arrays and JSON, and replaces `path` only once it is whole. A criterion or loss
         of your own is saved by name only.
@@ -86,8 +88,12 @@ class Storable:
         ----------
         path : str or path
             Used as it is; `.npz` is a fitting suffix.
+        training_data : bool
+            Also store the training rows, which weights, neighbours and a forest's quantiles need. Without them the
+            model predicts, and gives intervals and sets, which are calibrated now if they can be. Its thresholds
+            and leaves still tell of the data: a leaf of one row holds that row's response.
         """
-        _write_model(self, path)
+        _write_model(self, path, check_flag("training_data", training_data))
 
     def _read_fit(self, record: Record) -> Any:
         raise NotImplementedError
@@ -99,7 +105,7 @@ class Storable:
     def __getstate__(self) -> dict:
         state = vars(self).copy()
         if "_fit" in state:
-            state["_fit"] = {"format": FORMAT, "model": self.stored_as} | state["_fit"].write()
+            state["_fit"] = {"format": FORMAT, "model": self.stored_as} | with_shapes(state["_fit"].write())
         return state
 
     def __setstate__(self, state: dict) -> None:
@@ -109,29 +115,37 @@ class Storable:
             record.option("model", [self.stored_as])
             self._restore(record)
 
-# %% ../../nbs/807_storage.ipynb #84c8158a
-def _write_model(model: Any, path: str | os.PathLike) -> None:
-    state = {"model": model.stored_as} | model.fit_.write()
+# %% ../../nbs/807_storage.ipynb #d61425db
+def _write_model(model: Any, path: str | os.PathLike, training_data: bool) -> None:
+    fit = model.fit_
     if not is_ours(type(model)):
         raise TypeError(f"A file cannot hold the code of the subclass {type(model).__name__}. Use pickle.")
+    if training_data and not fit.training.has_rows:
+        fit.training.X.refuse()
+    state = {"model": model.stored_as} | with_shapes(
+        (fit if training_data else model._without_rows()).write()
+    )
     arrays = [
         name for name, value in state.items() if isinstance(value, np.ndarray) and is_plain(value.dtype.str)
     ]
-    header = {
+    header: dict[str, Any] = {
         "format": FORMAT,
         "parameters": {name: _encoded(name, value) for name, value in model.get_params(deep=False).items()},
         "fields": {name: _encoded(name, value) for name, value in state.items() if name not in arrays},
     }
 
-    def pack(name: str) -> tuple[str, Array]:
-        return name, state[name] if name.startswith("labels.") else narrowed(
-            np.ascontiguousarray(state[name])
-        )
+    def pack(name: str) -> dict[str, Array]:
+        if name.startswith("labels."):
+            return {name: state[name]}
+        array = narrowed(np.ascontiguousarray(state[name]))
+        return dict(zip((name, f"{name}.mask"), thinned(array) or [array]))
 
     is_large = sum(state[name].size for name in arrays) > 10**6
-    write_archive(path, header, in_parallel(pack, arrays, model._threads if is_large else 1))
+    packed = in_parallel(pack, arrays, model._threads if is_large else 1)
+    header["shapes"] = {name: state[name].shape for name, members in zip(arrays, packed) if len(members) > 1}
+    write_archive(path, header, (member for members in packed for member in members.items()))
 
-# %% ../../nbs/807_storage.ipynb #46e8af5e
+# %% ../../nbs/807_storage.ipynb #580ab57a
 def _read_model(file: Any) -> Any:
     header, arrays = read_archive(file)
     check_format(header["format"])
@@ -139,12 +153,15 @@ def _read_model(file: Any) -> Any:
         {name: _decoded(name, plain) for name, plain in header.pop(key).items()}
         for key in ("parameters", "fields")
     )
-    record = Record(migrate(header | fields | dict(arrays), parameters))
+    members = dict(arrays)
+    for name, shape in header.pop("shapes", {}).items():
+        members[name] = spread_out(members[name], members.pop(f"{name}.mask"), shape)
+    record = Record(migrate(header | fields | members, parameters))
     model = read_kind(record, "model", Storable)(**parameters)
     model._restore(record)
     return model
 
-# %% ../../nbs/807_storage.ipynb #324fb4bf
+# %% ../../nbs/807_storage.ipynb #d5739ddb
 def _supply(model: Any, role: str, code: Any) -> None:
     "Put the user's `code` in the place of its stand-ins."
     holders = [holder for holder in (model, model.fit_) if isinstance(getattr(holder, role, None), _Absent)]
@@ -156,12 +173,22 @@ def _supply(model: Any, role: str, code: Any) -> None:
     if type(code).__name__ not in [getattr(holder, role).name for holder in holders]:
         raise ValueError(f"This model was saved with the {role} {name}, not {type(code).__name__}.")
     if holders[-1] is model.fit_:
-        model._fit = model.fit_.with_loss(code)
+        model._fit = (
+            model.fit_.with_loss(code) if model.fit_.training.has_rows else replace(model.fit_, loss=code)
+        )
     if holders[0] is model:
         setattr(model, role, code)
 
-# %% ../../nbs/807_storage.ipynb #d602ee38
-def load(path: str | os.PathLike, criterion: Criterion | None = None, loss: Loss | None = None) -> Any:
+# %% ../../nbs/807_storage.ipynb #70956021
+def load(
+    path: str | os.PathLike,
+    criterion: Criterion | None = None,
+    loss: Loss | None = None,
+    *,
+    X: Any = None,
+    y: Any = None,
+    **arguments: Any,
+) -> Any:
     """The model that `save` wrote to `path`. No code from the file is run, and every index in it is checked.
 
     Parameters
@@ -170,6 +197,12 @@ def load(path: str | os.PathLike, criterion: Criterion | None = None, loss: Loss
     criterion, loss : optional
         The criterion or loss of your own that the model was fitted with, with the same settings. Without it the
         model predicts as before, but `fit` raises, and so do boosting's `influence`, `train_loss_` and what uses them.
+    X, y : optional
+        The training data, as `fit` had them. They are checked, and the model is then whole again. Without them, a
+        model that was saved without its rows raises ValueError wherever it needs them.
+    **arguments
+        With `X` and `y`, whichever of these `fit` was given: `sample_weight`, `groups`, `offset`, `treatment`,
+        `propensity`, `expected_y` and `sample_indices`.
 
     Returns
     -------
@@ -178,7 +211,7 @@ def load(path: str | os.PathLike, criterion: Criterion | None = None, loss: Loss
     Raises
     ------
     ValueError
-        If the file is damaged, is not a saved model, or comes from a newer release.
+        If the file is damaged, is not a saved model, or comes from a newer release; or if the data differ.
 
     Examples
     --------
@@ -189,6 +222,10 @@ def load(path: str | os.PathLike, criterion: Criterion | None = None, loss: Loss
     ...     load(f"{folder}/tree.npz").predict([2])
     array([20.])
     """
+    if (X is None) != (y is None) or (arguments and X is None):
+        raise ValueError(
+            "To give a model back its rows, pass both X= and y=, with any other arguments of fit."
+        )
     with open(os.fspath(path), "rb") as file:
         try:
             model = _read_model(file)
@@ -197,6 +234,8 @@ def load(path: str | os.PathLike, criterion: Criterion | None = None, loss: Loss
         except Exception as error:  # damaged bytes can upset any of the parsers, each in its own way
             cause = f"{error} is missing or unknown." if isinstance(error, KeyError) else error
             raise ValueError(f"{path} is damaged, or was not written by `save`: {cause}") from error
+    if X is not None:
+        model._take_rows(X, y, **arguments)
     for role, code in ("criterion", criterion), ("loss", loss):
         if code is not None:
             _supply(model, role, code)

@@ -15,7 +15,7 @@ import numpy as np
 
 from .record import require
 
-# %% ../../nbs/809_migrations.ipynb #b6bdae5c
+# %% ../../nbs/809_migrations.ipynb #6a3801ea
 def _from_format_1(old: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
     state = {_RENAMED_IN_2.get(name, name): value for name, value in old.items()}
     kind, estimate = state.pop("kind"), state.pop("estimate", None)
@@ -29,6 +29,9 @@ def _from_format_1(old: dict[str, Any], parameters: dict[str, Any]) -> dict[str,
         "training.sample_weight": None,
         "training.groups": None,
         "training.y_name": None,
+        "training.has_own_schema": False,  # tables were read by other rules
+        "training.seal": None,
+        "training.n_units": 0,  # counted from the rows, where there are any
         "is_calibrated": False,
     }
     if kind in ("boosted", "stage"):
@@ -55,7 +58,11 @@ def _as_average_of_one(state: dict[str, Any], parameters: dict[str, Any]) -> dic
     settings = {name: parameters.get(name) for name in names.split()} | {"n_cuts": None}
     by_booster = {name: np.asarray(state.pop(name))[None] for name in ("baseline", "is_fitted", "in_sample")}
     by_booster["baselines"] = by_booster.pop("baseline")
-    return state | by_booster | {"offset": None, "settings": [settings]}
+    return (
+        state
+        | by_booster
+        | {"offset": None, "settings": [settings], "seed": None, "n_folds": 0, "held_out": None}
+    )
 
 
 _RENAMED_IN_2 = {

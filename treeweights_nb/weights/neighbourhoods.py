@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Leaves', 'with_sparse_shares', 'Neighbourhoods', 'Neighbours']
 
-# %% ../../nbs/307_neighbourhoods.ipynb #80fd1b6e
+# %% ../../nbs/307_neighbourhoods.ipynb #fd0cf2aa
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,9 +17,9 @@ from scipy.sparse import csr_array, diags_array, hstack, issparse
 from ..data.training import Training
 from ..runtime.jit import Array, kernel, unsigned
 from ..runtime.threads import in_parallel, slices
-from ..storage.record import Record, require
+from ..storage.record import Record, Withheld, require
 from ..trees.layout import NODE
-from ..trees.leaves import node_means
+from ..trees.leaves import MOST_DENSE_CLASSES, node_means
 from ..trees.partition import Partition, Splits
 from ..trees.traversal import NO_LEAF, point_batches, sum_values
 from .accumulation import Filling, Queries, add_mean_weights
@@ -80,7 +80,7 @@ def _sum_at(roots: Array, value: Any, reached: Array, n_threads: int) -> Array:
     )
     return totals
 
-# %% ../../nbs/307_neighbourhoods.ipynb #b0895c69
+# %% ../../nbs/307_neighbourhoods.ipynb #f3c23dd3
 @dataclass(frozen=True)
 class Neighbourhoods:
     "A partition whose leaves are filled with training rows."
@@ -93,6 +93,7 @@ class Neighbourhoods:
     divides_once: bool = False  # by the total weight over all trees, and not within each leaf
     bags: Bags | None = None
     fills_all: bool = False  # a tree's leaves also hold the rows that are out of its bag
+    is_uneven: bool | None = None  # whether `row_weight` varies; only if that is withheld
     memo: dict = field(default_factory=dict, init=False, repr=False, compare=False)  # what can be made again
 
     def around(self, X: Array, n_threads: int = 1) -> "Neighbours":
@@ -123,19 +124,26 @@ class Neighbourhoods:
         return self.training.responses() if self.training.n_classes else self.contributions
 
     @cached_property
+    def is_ratio(self) -> bool:
+        "Whether some leaves count for more than others among the trees."
+        weight = self.row_weight
+        if self.is_uneven is not None:
+            return self.divides_once and self.is_uneven
+        return self.divides_once and bool(weight[weight > 0].min() < weight.max())
+
+    @cached_property
     def filling(self) -> Filling:
         "The leaves as the accumulation kernels take them. Equal weights allow shortcuts."
         weight, (leaf_weight, _, start, members) = self.row_weight, self.leaves
-        by_count = self.divides_once and bool(weight[weight > 0].min() < weight.max())
         uneven = weight if (weight != 1).any() else np.empty(0)
-        return Filling(self.partition.roots, start, members, uneven, leaf_weight, by_count)
+        return Filling(self.partition.roots, start, members, uneven, leaf_weight, self.is_ratio)
 
     @cached_property
     def mean_weight(self) -> Array:
         "How much each leaf counts among the trees, up to a common factor. Empty if all count the same."
-        if not self.filling.by_count:
+        if not self.is_ratio:
             return np.empty(0)
-        return self.leaves.weight / self.row_weight.max() / np.maximum(np.diff(self.leaves.start), 1)
+        return self.leaves.weight / self.leaves.weight.max() / np.maximum(np.diff(self.leaves.start), 1)
 
     @cached_property
     def _terms(self) -> Any:
@@ -146,31 +154,56 @@ class Neighbourhoods:
             )
         return np.column_stack([self.leaves.value * self.mean_weight[:, None], self.mean_weight])
 
+    def counts(self) -> Array:
+        "How many members lie at or below each node."
+        assert isinstance(self.partition, Splits)
+        nodes = self.partition.nodes
+        sizes = np.diff(self.leaves.start)[nodes["jump"] == 0].astype(float)
+        return _from_leaves(nodes, sizes, sizes[:, None])[0]
+
     def dense_values(self, columns: Array) -> Array:
         "Some `columns` of the leaves' values, as a new array."
         chosen = self.leaves.value[:, columns]
         return chosen.toarray() if issparse(chosen) else np.ascontiguousarray(chosen)
 
     def write(self) -> dict[str, Any]:
-        start = self.leaves.start  # one tree of a forest lists only some of the members
+        _, _, start, members = self.leaves  # one tree of a forest lists only some of the members
         return self.partition.write() | {
             "leaves.sizes": np.diff(start),
-            "leaves.members": self.leaves.members[start[0] : start[-1]],
+            "leaves.members": members[start[0] : start[-1]],
             "leaves.row_weight": self.row_weight,
             "leaves.divides_once": self.divides_once,
         }
 
+    def summaries(self, with_values: bool) -> dict[str, Any]:
+        "What the leaves would be made from their members, for a state that lists none."
+        at, value = np.flatnonzero(np.diff(self.leaves.start)), self.leaves.value
+        stored = {"leaves.weight": self.leaves.weight[at], "leaves.is_uneven": self.is_ratio}
+        if not with_values:
+            return stored
+        if not issparse(value):
+            return stored | {"leaves.value": value[at]}
+        shares = value[at]
+        return stored | {
+            "leaves.n_shares": np.diff(shares.indptr),
+            "leaves.classes": shares.indices,
+            "leaves.shares": shares.data,
+        }
+
     @classmethod
-    def read(cls, record: Record, training: Training, contributions: Array) -> Self:
+    def read(cls, record: Record, training: Training, contributions: Array, with_values: bool = True) -> Self:
         splits = Splits.read(record, training.schema.n_levels)
         row_weight = record.array("leaves.row_weight", np.float64, "rows")
+        once = record.value("leaves.divides_once", bool)
+        if not training.has_rows:
+            leaves = _read_summaries(record, splits.nodes, training, with_values)
+            is_uneven = record.value("leaves.is_uneven", bool)
+            return cls(training, splits, leaves, contributions, row_weight, once, is_uneven=is_uneven)
         start, members = _read_members(record, splits.nodes, row_weight)
         leaves = _filled(splits.nodes, start, members, row_weight, training, contributions)
-        return cls(
-            training, splits, leaves, contributions, row_weight, record.value("leaves.divides_once", bool)
-        )
+        return cls(training, splits, leaves, contributions, row_weight, once)
 
-# %% ../../nbs/307_neighbourhoods.ipynb #6b094289
+# %% ../../nbs/307_neighbourhoods.ipynb #054f5ebd
 @dataclass(slots=True)
 class Neighbours:
     "The training rows that lie near each of some `points`, with their weights."
@@ -218,7 +251,7 @@ class Neighbours:
                 self.means(self.reached(some)) for some in point_batches(len(self.points), len(roots) - 1)
             ]
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
-        if of.filling.by_count:
+        if of.is_ratio:
             sums = _sum_at(roots, of._terms, reached, self.n_threads)
             return sums[:, :-1] / np.where(sums[:, -1:] > 0, sums[:, -1:], 1)
         sums = _sum_at(roots, of.leaves.value, reached, self.n_threads)
@@ -292,3 +325,46 @@ def _read_members(record: Record, nodes: Array, row_weight: Array) -> tuple[Arra
         "a leaf's members are not training rows with some weight",
     )
     return start, members
+
+# %% ../../nbs/307_neighbourhoods.ipynb #3c7e5cdb
+def _read_shares(record: Record, is_leaf: Array, n_classes: int) -> csr_array:
+    counts, classes = np.zeros(len(is_leaf), np.int64), record.array("leaves.classes", np.int64, "shares")
+    counts[is_leaf] = record.array("leaves.n_shares", np.int64, "leaves")
+    require(
+        0 <= counts.min() <= counts.max() <= len(classes) == counts.sum(),
+        "leaves.n_shares does not divide the shares",
+    )
+    require((classes >= 0) & (classes < n_classes), "a leaf holds a number that has no class")
+    shares = record.array("leaves.shares", np.float64, "shares")
+    return csr_array((shares, classes, np.append(0, counts.cumsum())), (len(is_leaf), n_classes))
+
+# %% ../../nbs/307_neighbourhoods.ipynb #2d731766
+def _from_leaves(nodes: Array, weight: Array, value: Array) -> tuple[Array, Array]:
+    "The weights and values of all nodes, from those of the leaves."
+    start = np.append(0, np.cumsum(nodes["jump"] == 0))
+    return node_means(nodes, start, np.arange(len(weight), dtype=np.int32), weight, value, 0)
+
+# %% ../../nbs/307_neighbourhoods.ipynb #f0e8e2dd
+def _read_summaries(record: Record, nodes: Array, training: Training, with_values: bool) -> Leaves:
+    sizes, is_leaf, n_classes = (
+        record.array("leaves.sizes", np.int64, "nodes"),
+        nodes["jump"] == 0,
+        training.n_classes,
+    )
+    members, weight = (
+        record.array("leaves.members", np.int32, "members"),
+        record.array("leaves.weight", np.float64, "leaves"),
+    )
+    require((sizes >= 0) & (sizes < 2**31) & ((sizes > 0) == is_leaf), "leaves.sizes does not suit the nodes")
+    require(
+        len(weight) == is_leaf.sum() and 0 < weight.min() <= weight.max() < np.inf, "a leaf has no weight"
+    )
+    value: Any
+    if with_values and n_classes <= MOST_DENSE_CLASSES:
+        value = record.array("leaves.value", np.float64, "leaves classes" if n_classes else "leaves values")
+        require(value.shape[1] >= training.y.shape[1], "leaves.value has too few columns")
+        weight, value = _from_leaves(nodes, weight, value)
+    else:
+        weight, _ = _from_leaves(nodes, weight, np.zeros((len(weight), 1)))
+        value = _read_shares(record, is_leaf, n_classes) if with_values else Withheld((len(nodes), 1))
+    return Leaves(weight, value, np.append(0, sizes.cumsum()), members)
