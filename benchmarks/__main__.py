@@ -19,6 +19,7 @@ SUITES = (
     "estimators",
     "explain",
     "questions",
+    "adoption",
     "tables",
     "calls",
     "first_call",

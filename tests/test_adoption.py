@@ -596,6 +596,17 @@ def test_an_adopted_model_is_a_copy_that_pickles_and_does_not_save(name, tmp_pat
         adopted.save(tmp_path / "model.npz")
 
 
+def test_an_adopted_forest_can_be_audited():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(400, 3))
+    labels = rows[:, 1] > 0
+    odd = rows[:, 1].argmax()
+    labels[odd] = False
+    adopted = from_model(ensemble.RandomForestClassifier(random_state=0).fit(rows, labels), rows, labels)
+    assert explain.permutation_importance(adopted).argmax() == 1
+    assert explain.label_issues(adopted).argmax() == explain.outlier_scores(adopted).argmax() == odd
+
+
 @pytest.mark.parametrize("name", ["forest", "lightgbm"])
 def test_what_needs_our_splits_says_so(name):
     adopted = pair(name)[1]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Codebook', 'ForeignSchema', 'read_foreign_schema']
 
-# %% ../../nbs/651_foreign_rows.ipynb #f811a93f
+# %% ../../nbs/651_foreign_rows.ipynb #5679d666
 import math
 import threading
 from contextlib import suppress
@@ -23,10 +23,10 @@ from ..data.columns import from_seconds, is_missing
 from ..data.frames import as_native, open_table
 from treeweights_nb.data.schema import (
     Schema,
-    _assemble,
-    _encode_column,
-    _open_rows,
     align_columns,
+    assemble_points,
+    encode_column,
+    open_rows,
     read_table,
 )
 from ..runtime.jit import Array
@@ -107,7 +107,7 @@ def _other_column(values: Array, dtype: Any, library: Any) -> Any:
             return cast
     return series
 
-# %% ../../nbs/651_foreign_rows.ipynb #2c2c735d
+# %% ../../nbs/651_foreign_rows.ipynb #9d9d3cdb
 @dataclass(frozen=True, kw_only=True)
 class ForeignSchema(Schema):
     "A schema whose points can be turned back into the table that they came from."
@@ -122,14 +122,14 @@ class ForeignSchema(Schema):
         X = X.toarray() if issparse(X) else X
         if not self.codebooks:
             return super().encode(X, model_name)
-        table = _open_rows(X, self.names, self.n_features, model_name)
+        table = open_rows(X, self.names, self.n_features, model_name)
         sources, columns = align_columns(table, self, model_name), {}
         for j, source in enumerate(sources):
             if j in self.codebooks:
                 columns[j] = self.codebooks[j].encode(_cells(table.column(source)))
             elif j in self._converted or not table.is_numeric[source]:
-                columns[j] = _encode_column(self, table.column(source), j, model_name)
-        return _assemble(table, sources, columns, self)
+                columns[j] = encode_column(self, table.column(source), j, model_name)
+        return assemble_points(table, sources, columns, self)
 
     def restore(self, points: Array) -> Any:
         "The encoded `points` as a table of the kind that the model was adopted with."

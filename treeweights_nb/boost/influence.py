@@ -5,7 +5,10 @@
 # %% auto #0
 __all__ = ['raw_gradient', 'boosted_influence']
 
-# %% ../../nbs/604_boosted_influence.ipynb #a0fc6b75
+# %% ../../nbs/604_boosted_influence.ipynb #99a806a0
+from functools import partial
+from operator import call
+
 import numpy as np
 
 from .backward import Tape
@@ -137,7 +140,7 @@ def raw_gradient(loss: Loss, link: str, y: Array, raw: Array) -> Array:
         raw.shape
     )
 
-# %% ../../nbs/604_boosted_influence.ipynb #463fe642
+# %% ../../nbs/604_boosted_influence.ipynb #85cc1d43
 def boosted_influence(
     tape: Tape,
     loss: Loss,
@@ -167,22 +170,29 @@ def boosted_influence(
     raw = start.copy()
     for m in range(trees.n_trees):
         raw[m % n_outputs] += trees.value[trees.roots[m] :, 0].take(tape.leaves[m])
-    for stage in reversed(range(trees.n_trees // n_outputs)):
+
+    def step_back(stage: int) -> tuple[Array, Array]:
+        "Take a stage out of `raw`, and return its `rows` and `seeds`."
         these = slice(stage * n_outputs, (stage + 1) * n_outputs)
-        raw -= trees.value[:, 0].take(trees.roots[these, None] + tape.leaves[these])
-        sampled = (
-            np.unpackbits(tape.in_sample[stage % len(tape.in_sample)], count=n) if len(tape.in_sample) else 1
-        )
-        rows = _row_derivatives(loss, y, raw, tape.weight * sampled, newton)
+        raw[:] -= trees.value[:, 0].take(trees.roots[these, None] + tape.leaves[these])
+        samples = tape.in_sample
+        sampled = np.unpackbits(samples[stage % len(samples)], count=n) if len(samples) else 1
         seeds = reached[these].T[query].transpose(0, 2, 1).astype(np.int64, order="C")
+        return _row_derivatives(loss, y, raw, tape.weight * sampled, newton), seeds
 
-        def undo(some: slice, stage: int = stage, rows: Array = rows, seeds: Array = seeds) -> None:
-            sums = aligned_zeros(3 * LANES * most).reshape(3, -1)
-            _stage_back(
-                tape, stage, rows, seeds[some], amounts[some], by_raw[some], found[some], sums, n_outputs > 1
-            )
+    def undo(stage: int, rows: Array, seeds: Array, some: slice) -> None:
+        sums = aligned_zeros(3 * LANES * most).reshape(3, -1)
+        _stage_back(
+            tape, stage, rows, seeds[some], amounts[some], by_raw[some], found[some], sums, n_outputs > 1
+        )
 
-        in_parallel(undo, slices(n_batches, 2**17 // (n * n_outputs)), n_threads)
+    n_stages, pieces = trees.n_trees // n_outputs, slices(n_batches, 2**17 // (n * n_outputs))
+    ready: tuple = step_back(n_stages - 1) if n_stages else ()
+    for stage in reversed(range(n_stages)):
+        # The next stage is made ready while this one is undone.
+        tasks: list = [partial(step_back, stage - 1) if stage else tuple]
+        tasks += [partial(undo, stage, *ready, some) for some in pieces]
+        ready = in_parallel(call, tasks, n_threads if n * n_batches > 2**14 else 1)[0]
     by_weight = _baseline_influence(_row_derivatives(loss, y, start, tape.weight, False), baseline)
     by_start = amounts.reshape(n_batches, n_outputs, -1, LANES).sum(axis=2)
     by_start += np.einsum("bkil->bkl", by_raw[:, :n_outputs].reshape(n_batches, n_outputs, n, LANES))

@@ -21,12 +21,12 @@ from ..support.parameters import check_integer
 from ..trees.leaves import list_members, prune_by_cost
 from ..trees.traversal import find_leaves
 
-# %% ../../nbs/704_outliers.ipynb #b5bbd670
+# %% ../../nbs/704_outliers.ipynb #370f2ac2
 def leaves_and_classes(fit: ForestFit, n_threads: int) -> tuple[Array, Array]:
     "The `(trees, rows)` leaves of the training rows, after pruning for regression, and the rows' class numbers."
     X, n = fit.training.X, len(fit.training.X)
     if fit.training.classes is not None:
-        return find_leaves(fit.trees, X, n_threads), fit.training.y[:, 0].astype(np.int32)
+        return fit.partition.leaves(X, n_threads), fit.training.y[:, 0].astype(np.int32)
     leaves = np.empty((fit.trees.n_trees, n), np.int32)
 
     def prune(m: int) -> None:

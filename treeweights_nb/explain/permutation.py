@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['proper_loss', 'draw_donors', 'loss_rises', 'permutation_importance']
 
-# %% ../../nbs/709_permutation.ipynb #e495271d
+# %% ../../nbs/709_permutation.ipynb #a8abf4c3
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -20,6 +20,7 @@ from ..models.base import TreeModel
 from ..runtime.jit import Array
 from ..support.parameters import check_flag, check_integer, check_seed
 from ..targets.quantile import Quantile
+from ..trees.partition import Splits
 from ..weights.evidence import mean_with_error, sample_unseen
 
 # %% ../../nbs/709_permutation.ipynb #16da34c3
@@ -48,15 +49,17 @@ def draw_donors(frequency: Array, count: int, rng: np.random.Generator) -> Array
     ends = (frequency / frequency.max()).cumsum()
     return rng.permutation(ends.searchsorted((np.arange(count) + 1 - rng.random()) / count * ends[-1]))
 
-# %% ../../nbs/709_permutation.ipynb #3c8a7b4e
+# %% ../../nbs/709_permutation.ipynb #7006dd67
 def loss_rises(fit: Fit, rows: Array, donors: list[Array], n_threads: int) -> Array:
     "The `(columns, rows)` rises in out-of-bag loss, averaged over some draws of `donors`."
     X, y, loss = fit.training.X, fit.training.y[rows], proper_loss(fit)[1]
     points, rises = X[rows], np.zeros((X.shape[1], len(rows)))
     before = loss(y, fit.predict_unseen(rows, n_threads, points))
-    is_asked = np.bincount(fit.trees.column[~fit.trees.is_leaf], minlength=len(rises)) > 0
-    # A local polynomial reads its column whether or not a split does.
-    for j in np.flatnonzero(is_asked | (not adds_up_leaves(fit))):
+    columns = np.arange(len(rises))
+    # A local polynomial reads its column whether or not a split does, and an adopted model's splits are unknown.
+    if adds_up_leaves(fit) and isinstance(fit.partition, Splits):
+        columns = np.unique(fit.trees.column[~fit.trees.is_leaf])
+    for j in columns:
         for draw in donors:
             values = X[draw, j]
             if len(changed := np.flatnonzero(values.view(np.int64) != points[:, j].view(np.int64))):

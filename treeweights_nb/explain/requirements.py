@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['fit_of_model', 'fit_of_forest', 'predicts_response', 'fit_with_unseen_rows', 'adds_up_leaves', 'require_means']
 
-# %% ../../nbs/713_requirements.ipynb #7eff6381
+# %% ../../nbs/713_requirements.ipynb #7ff9b487
 from typing import Any
 
+from ..adopt import AdoptedForest
 from ..forest.fit import ForestFit
 from ..models.base import TreeModel
 from ..random_forest import RandomForest
@@ -27,10 +28,10 @@ def fit_of_model(model: Any, call: str) -> Any:
 def _name_of(thing: Any) -> str:
     return f"{type(thing).__name__} from {type(thing).__module__.partition('.')[0]}"
 
-# %% ../../nbs/713_requirements.ipynb #02ee2fae
+# %% ../../nbs/713_requirements.ipynb #abe4f752
 def fit_of_forest(forest: Any, call: str) -> ForestFit:
-    "The fitted state of `forest`, which `call` needs to be a `RandomForest`."
-    if not isinstance(forest, RandomForest):
+    "The fitted state of `forest`, which `call` needs to be a `RandomForest` or an adopted one."
+    if not isinstance(forest, RandomForest | AdoptedForest):
         raise TypeError(
             f"{call} needs a fitted RandomForest, and got a {_name_of(forest)}. Fit one to the same data."
         )
