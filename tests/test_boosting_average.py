@@ -258,6 +258,26 @@ def test_out_of_fold_scores_and_intervals_hold_on_new_rows():
     assert np.mean(high - low) < np.diff(forest.predict_interval(rows)).mean()
 
 
+@pytest.mark.parametrize("design", ["precise", "panel", "zeros"])
+def test_intervals_allow_for_the_gain_from_averaging(design):
+    def sample(n, seed):
+        draw, groups = np.random.default_rng(seed), np.arange(n) // (5 if design == "panel" else 1)
+        rows = draw.uniform(size=(n, 4))
+        rows[:, 2:] = rows[groups, 2:]
+        noise = 0.15 * draw.normal(size=n) + 0.4 * draw.normal(size=n)[groups] * (design == "panel")
+        truth = 3 * np.sin(4 * rows[:, 0] * rows[:, 1]) + 4 * rows[:, 2] * rows[:, 3] + noise
+        return rows, (truth - 1).clip(0) if design == "zeros" else truth, groups
+
+    (rows, truth, _), covered = sample(4000, 99), []
+    for seed in range(4):
+        known, response, groups = sample(1000, seed)
+        low, high = (
+            GradientBoosting(random_state=seed).fit(known, response, groups=groups).predict_interval(rows).T
+        )
+        covered.append(np.mean((low <= truth) & (truth <= high)))
+    assert 0.88 < np.mean(covered) < 0.92
+
+
 def test_sets_cover_a_rare_class():
     (rows, truth), covered = noisy_line(8000, 99), []
     for seed in range(5):
@@ -280,7 +300,11 @@ def test_a_single_booster_has_intervals_after_calibrate():
 def test_audits_use_the_folds():
     rows, truth = noisy_line(800, 0)
     flipped = (rows[:, 0] > 0.5) ^ (np.arange(800) < 8)
-    suspects = np.argsort(-np.asarray(label_issues(GradientBoosting("Classification").fit(rows, flipped))))
+    suspects = np.argsort(
+        -np.asarray(label_issues(GradientBoosting("Classification", random_state=0).fit(rows, flipped)))
+    )
     assert np.isin(suspects[:12], range(8)).sum() >= 6
     importance = np.asarray(permutation_importance(GradientBoosting(random_state=0).fit(rows, truth)))
     assert importance[0] > 50 * abs(importance[1:]).max()
+    truth[7] += 9
+    assert label_issues(GradientBoosting(random_state=0).fit(rows, truth)).argmax() == 7
