@@ -275,7 +275,8 @@ def test_intervals_allow_for_the_gain_from_averaging(design):
             GradientBoosting(random_state=seed).fit(known, response, groups=groups).predict_interval(rows).T
         )
         covered.append(np.mean((low <= truth) & (truth <= high)))
-    assert 0.88 < np.mean(covered) < 0.92
+    # Where a lower end is zero, nothing falls below it.
+    assert 0.88 < np.mean(covered) < (0.95 if design == "zeros" else 0.92)
 
 
 def test_sets_cover_a_rare_class():

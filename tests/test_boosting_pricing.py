@@ -6,9 +6,11 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from scipy.optimize import minimize
 from scipy.special import softmax
 from sklearn.metrics import mean_tweedie_deviance
+from sklearn.pipeline import make_pipeline
 from test_boosting import table
 
 from treeweights_nb import GradientBoosting, load
@@ -106,6 +108,16 @@ def test_intervals_and_scores_take_the_offset():
         assert low.min() == 0 and 0.93 < np.mean(truth <= high) < 0.97
         assert high[later > 1.5].mean() > 1.5 * high[later < 0.5].mean()
     assert model.score(rows, truth, offset=np.log(later)) > model.score(rows, truth, offset=0) + 0.05
+
+
+def test_metadata_routing_passes_groups_and_offsets():
+    groups = np.arange(300) // 3
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = GradientBoosting(random_state=0).set_fit_request(groups=True, offset=True)
+        piped = make_pipeline(model.set_predict_request(offset=True)).fit(X, y, groups=groups, offset=offset)
+        predicted = piped.predict(new, offset=offset[:8])
+    direct = GradientBoosting(random_state=0).fit(X, y, groups=groups, offset=offset)
+    np.testing.assert_array_equal(predicted, direct.predict(new, offset=offset[:8]))
 
 
 def test_validation_rows_have_their_own_offsets():
