@@ -119,7 +119,7 @@ def test_stages_trees_and_shapley_values_add_up(model, classifier):
 
 def test_files_and_pickles_keep_everything(model, classifier, tmp_path):
     for fitted in model, classifier:
-        fitted.save(tmp_path / "model.npz")
+        fitted.save(tmp_path / "model.npz", training_data=True)
         for copy in load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(fitted)):
             assert copy.settings_ == fitted.settings_
             np.testing.assert_array_equal(copy.oob_prediction_, fitted.oob_prediction_)

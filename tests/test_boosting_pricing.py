@@ -61,7 +61,7 @@ def test_deviances_with_offsets_match_lightgbm(loss, power):
 @pytest.mark.parametrize("n_estimators", [10, "auto"])
 def test_weights_apply_to_the_responses_less_their_offsets(n_estimators, tmp_path):
     model, plain = (GradientBoosting(n_estimators=n_estimators, random_state=0) for _ in range(2))
-    model.fit(X, y + offset, weight, offset=offset).save(tmp_path / "model.npz")
+    model.fit(X, y + offset, weight, offset=offset).save(tmp_path / "model.npz", training_data=True)
     expected = plain.fit(X, y, weight).predict(new) + offset[:8]
     for copy in model, load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model)):
         np.testing.assert_allclose(copy.predict(new, offset=offset[:8]), expected, atol=1e-9)
@@ -181,13 +181,15 @@ def test_a_constraint_that_allows_everything_changes_nothing():
 
 
 @pytest.mark.parametrize("n_estimators", [60, "auto"])
-def test_several_quantiles_never_cross(n_estimators):
+def test_several_quantiles_never_cross(n_estimators, tmp_path):
     draw, levels = np.random.default_rng(0), [0.1, 0.5, 0.52, 0.9]
     x = draw.uniform(size=6000)
     target = 3 * x + (0.1 + x) * draw.normal(size=6000)
     model = GradientBoosting(loss="quantile", quantile=levels, n_estimators=n_estimators, max_leaf_nodes=4)
     model = pickle.loads(pickle.dumps(model.set_params(random_state=0).fit(x[:2000], target[:2000])))
     predicted = model.predict(x[2000:])
+    model.save(tmp_path / "model.npz")
+    np.testing.assert_array_equal(load(tmp_path / "model.npz").predict(x[2000:]), predicted)
     assert (np.diff(predicted) >= 0).all() and (np.diff(model.fit_.raw(x[:, None], 1)) < 0).any()
     np.testing.assert_allclose(np.mean(target[2000:, None] <= predicted, axis=0), levels, atol=0.035)
     if n_estimators == "auto":

@@ -102,7 +102,7 @@ def _try(folds: _Folds, settings: Settings) -> _Trial:
 
 _SAMPLES, _MOST_TRIED, _SMALL_GAIN = 64, 220, 1e-3
 
-# %% ../../nbs/618_average.ipynb #09e2e539
+# %% ../../nbs/618_average.ipynb #86a81b40
 def _choose(trials: list[_Trial]) -> list[Settings]:
     "The settings of the best trial and of those close to it, for a slower descent with equally many stages."
     trials = sorted(trials, key=lambda trial: trial.loss)
@@ -119,7 +119,10 @@ def _choose(trials: list[_Trial]) -> list[Settings]:
     ]
 
 
-_FURTHER, _CLOSE, _PACE, _MOST_STAGES = 1.4, 1.5, 38, 20_000
+_FURTHER = 1.4
+_CLOSE = 1.5  # losses on n rows tie if they differ by a share of at most this over the root of n
+_PACE = 38  # the stages for a distance of 1
+_MOST_STAGES = 20_000
 
 # %% ../../nbs/618_average.ipynb #36ec0f8f
 def _fit_fold(folds: _Folds, task: tuple[int, Settings]) -> Member:
@@ -133,7 +136,7 @@ def _fit_fold(folds: _Folds, task: tuple[int, Settings]) -> Member:
 def _count_folds(n_rows: int, n_outputs: int) -> int:
     return 6 if n_rows < 50_000 and n_outputs < 6 else 4
 
-# %% ../../nbs/618_average.ipynb #3c091e12
+# %% ../../nbs/618_average.ipynb #871de17e
 def fit_average(
     settings: Settings, task: str, training: Training, offset: Array | None = None, validation: Rows | None = None,
     n_threads: int = 1, verbose: bool | str = False,
@@ -169,4 +172,5 @@ def fit_average(
     return replace(fit, validation_loss=fit.staged_loss(validation, n_threads)) if validation else fit
 
 
-_ENOUGH, _LEVEL_ROWS = 2000, 8
+_ENOUGH = 2000  # held-out rows of the rarest kind
+_LEVEL_ROWS = 8  # in a column of very many levels, those with fewer rows are binned as missing

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TreeSum', 'BoostedFit', 'FoldBags']
 
-# %% ../../nbs/615_boosted_fit.ipynb #7df43028
+# %% ../../nbs/615_boosted_fit.ipynb #e2069be0
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,10 +16,12 @@ import numpy as np
 
 from .backward import BoostedWeights, Part, Tape
 from .influence import boosted_influence, raw_gradient
+from .intervals import narrowed, shrinkage
 from .masks import build_masks, sum_by_masks
 from .rows import Rows, read_offset
 from ..data.training import Training
 from ..fitted.base import Fit
+from ..fitted.calibration import Calibration
 from ..fitted.sums import LeafSums
 from ..losses import Loss, QuantileLoss, is_built_in, loss_targets, mean_loss
 from ..runtime.jit import Array
@@ -77,7 +79,7 @@ def _read_trees(record: Record, training: Training) -> Trees:
     )
     return splits.with_leaves(weight, value, np.zeros(len(weight) + 1, np.int64), np.empty(0, np.int32))
 
-# %% ../../nbs/615_boosted_fit.ipynb #789384c2
+# %% ../../nbs/615_boosted_fit.ipynb #9f4e1db6
 @dataclass(frozen=True)
 class BoostedFit(TreeSum):
     """The fitted state of a boosted model: one booster, or the average of several with equally many stages.
@@ -198,6 +200,16 @@ class BoostedFit(TreeSum):
 
     def predict_unseen(self, rows: Array, n_threads: int, X: Array | None = None) -> Array:
         return self.linked(self.raw_unseen(rows, n_threads, X))
+
+    def for_new_points(self, calibration: Calibration, n_threads: int) -> Calibration:
+        if self.training.n_classes:
+            return calibration
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(self.training.weight))[:3000]
+        X, y, offset = self.training.X[rows], self.training.y[rows, 0], self.offset_of(rows)
+        residuals = y - np.array([self.linked(one.raw(X, n_threads) + offset)[:, 0] for one in self.boosters])
+        return narrowed(
+            calibration, shrinkage(residuals, self.fitted[:, rows], self.training.weight[rows]), y
+        )
 
     def linked(self, raw: Array) -> Array:
         "The responses, quantiles or probabilities that `(m, outputs)` raw predictions stand for."

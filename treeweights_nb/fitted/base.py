@@ -24,7 +24,7 @@ from ..weights.bags import Bags, UndefinedRows, require_bags
 from ..weights.lazy import LazyMatrix
 from ..weights.similarity import out_of_bag_similarity, similarity_matrix
 
-# %% ../../nbs/400_fit.ipynb #13e10fe8
+# %% ../../nbs/400_fit.ipynb #88e4268c
 @dataclass(frozen=True)
 class Fit:
     "What every fitted model holds. Each kind adds its own fields."
@@ -60,6 +60,10 @@ class Fit:
     def predict_unseen(self, rows: Array, n_threads: int, X: Array | None = None) -> Array:
         "`predict` for some training `rows`, or for points `X` in their place, by the trees that never saw them."
         raise NotImplementedError
+
+    def for_new_points(self, calibration: Calibration, n_threads: int) -> Calibration:
+        "A `calibration` that was learnt from `predict_unseen`, corrected if `predict` makes smaller errors."
+        return calibration
 
     def weights(self, X: Array | None, scale: bool, n_threads: int) -> LazyMatrix:
         "The weights of the encoded points `X`; for None, those of the training rows out of bag."

@@ -81,7 +81,7 @@ def learn_calibration(rows: Training, usable: Array, predict: Any, fit: Fit, n_t
     stands_for = np.maximum(sizes / most, 1)[unseen.y[:, 0].astype(np.intp)]
     return calibrate_sets(unseen, predicted, stands_for, n_threads)
 
-# %% ../../nbs/505_sets.ipynb #66b7d9e6
+# %% ../../nbs/505_sets.ipynb #ad6d9111
 def calibration_of(fit: Fit, n_threads: int) -> Calibration:
     "The calibration that the user gave rows for, or else one from the out-of-bag rows, which is made on first use."
     if fit.calibration is None and "calibration" not in fit.memo:
@@ -90,9 +90,10 @@ def calibration_of(fit: Fit, n_threads: int) -> Calibration:
                 "No row of this model is out of bag. Call calibrate(X, y) on rows that it has not seen."
             )
         usable = (fit.training.frequency > 0) & ~fit.checked_bags().never_out
-        fit.memo["calibration"] = learn_calibration(
+        unseen = learn_calibration(
             fit.training, usable, lambda rows: fit.predict_unseen(rows, n_threads), fit, n_threads
         )
+        fit.memo["calibration"] = fit.for_new_points(unseen, n_threads)
     return fit.calibration or fit.memo["calibration"]
 
 # %% ../../nbs/505_sets.ipynb #5865cb00
