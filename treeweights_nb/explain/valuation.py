@@ -27,7 +27,7 @@ def _class_factors(training: Training, y: Array) -> Array | float:
     )
     return (weighted / np.where(plain > 0, plain, 1))[y[:, 0].astype(np.intp)]
 
-# %% ../../nbs/723_row_values.ipynb #8fad56de
+# %% ../../nbs/723_row_values.ipynb #1db1e7ed
 def row_values(model: Any, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Any:
     """How fast the loss on the rows `X`, `y` falls as each training row counts for more. Harmful rows are negative.
 
@@ -48,7 +48,8 @@ def row_values(model: Any, X: Any, y: Any, sample_weight: Any = None, *, offset:
     Returns
     -------
     ndarray of shape (n,), or a series with the index of pandas training rows
-        Values add up: the sum over a batch of rows is the value of the batch.
+        Values add up: the sum over a batch of rows is the value of the batch. A wrong response that the model has
+        hardly followed can get either sign; `label_issues` looks for those.
 
     Examples
     --------

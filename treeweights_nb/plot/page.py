@@ -18,7 +18,7 @@ from matplotlib.transforms import Affine2D, ScaledTranslation
 
 from .style import GREY, LITERAL, fitted_to, one_line, text_width
 
-# %% ../../nbs/726_page.ipynb #f2daf374
+# %% ../../nbs/726_page.ipynb #47cbc63d
 WIDTH, MARGIN, LINE, SIZE = 8.27, 0.45, 0.215, 9  # an A4 sheet's width; all in inches, but the last in points
 
 
@@ -55,7 +55,8 @@ class Page:
     def paragraph(self, text: str, **style: Any) -> None:
         line, *words = one_line(text, None).split(" ")
         for word in words:
-            if text_width(f"{line} {word}", SIZE) > WIDTH - 2 * MARGIN - 0.2:
+            # At a low resolution, hinting makes small type up to a tenth wider.
+            if text_width(f"{line} {word}", SIZE) > 0.92 * (WIDTH - 2 * MARGIN):
                 self.line(line, **style)
                 line = word
             else:

@@ -270,14 +270,14 @@ def _setting(case: Case, j: int) -> str:
     room = LABELS - MARGIN - 0.12 - text_width(f" = {value}", SIZE)
     return f"{fitted_to(case.training.schema.labels[j], room, SIZE)} = {value}"
 
-# %% ../../nbs/727_plot_prediction.ipynb #566bdfbf
+# %% ../../nbs/727_plot_prediction.ipynb #edb44413
 def _add_waterfall(page: Page, case: Case, most: int) -> Array:
     "Returns the columns, the most telling first."
     page.heading("What moved the estimate")
     try:
         values, base, offset = _contributions(case)
     except (ValueError, TypeError) as reason:
-        page.paragraph(f"The estimate cannot be shared out among the columns: {reason}")
+        page.paragraph(f"The estimate cannot be shared out among the columns. {reason}")
         gains = getattr(case.model, "feature_importances_", np.zeros(case.point.shape[1]))
         return np.argsort(-gains, kind="stable")
     order = np.argsort(-abs(values), kind="stable")
