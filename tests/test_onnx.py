@@ -209,3 +209,27 @@ def test_another_librarys_model_is_refused(kind, path):
     rows = np.arange(400.0)[:, None]
     with pytest.raises(ValueError, match="Only trees that this library grew"):
         from_model(kind(n_estimators=2, random_state=0).fit(rows, y), rows, y).to_onnx(path)
+
+
+def test_sets_of_tens_of_thousands_of_levels_load(path):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"shop": pd.Categorical(rng.integers(60_000, size=120_000))})
+    assert_agrees(DecisionTree(max_depth=4).fit(rows, rng.normal(size=120_000)), rows[:5000], path)
+
+
+def test_a_tree_too_deep_for_a_runtime_is_refused(path):
+    rows = np.arange(5100.0)[:, None]
+    assert_agrees(DecisionTree().fit(rows[:4900], np.arange(4900) % 2), rows, path)
+    with pytest.raises(ValueError, match="paths of up to 5,100 tests"):
+        DecisionTree().fit(rows, np.arange(5100) % 2).to_onnx(path)
+
+
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_text_may_be_spelt_in_any_way_that_the_training_rows_had(dtype, path):
+    rows = pd.DataFrame(
+        {"deed": pd.Series(["WD ", "Cash", " cash", "CASH", "New  build", "?"] * 9, dtype=dtype)}
+    )
+    model = DecisionTree().fit(rows, [1, 2, 2, 2, 3, 4] * 9)
+    model.save(path)
+    for each in model, load(path):
+        assert_agrees(each, rows, path)

@@ -180,7 +180,8 @@ def load_or_refuse(header, arrays, folder):
         model = load(folder / "damaged.npz")
     except ValueError:
         return False
-    for name in zoo.asked_of(model):
+    names = zoo.asked_of(model) - ({"out-of-bag predictions"} if model.fit_.bags is None else set())
+    for name in names:
         with contextlib.suppress(ValueError):  # such as a column that is now of another kind
             zoo.answers(model, X[:10], [name])
     if not model.fit_.training.has_rows:

@@ -6,14 +6,14 @@
 __all__ = ['assemble_points', 'open_rows', 'align_columns', 'encode_column', 'build_frame', 'find_column', 'Schema', 'read_table',
            'row_labels']
 
-# %% ../../nbs/801_schema.ipynb #96aa854d
+# %% ../../nbs/801_schema.ipynb #efd6ab09
 import datetime as dt
 import math
 import sys
 import warnings
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count, repeat
 from numbers import Integral
@@ -288,10 +288,10 @@ def _are_levels(levels: Any, kind: str, is_ordered: bool) -> bool:
         and (is_ordered or levels == sorted(levels))
     )
 
-# %% ../../nbs/801_schema.ipynb #0ab494eb
+# %% ../../nbs/801_schema.ipynb #30cf0d44
 def _schema_fault(data: Any) -> str | None:
     """What is wrong with a schema read from JSON, if anything."""
-    if not isinstance(data, dict) or set(data) - {"ordered", "stand_ins", "abridged"} != {
+    if not isinstance(data, dict) or set(data) - {"ordered", "stand_ins", "abridged", "spellings"} != {
         "names",
         "kinds",
         "levels",
@@ -319,6 +319,11 @@ def _schema_fault(data: Any) -> str | None:
         for entry in stand_ins
     ):
         return "stand_ins must list a position and two finite numbers for each column with infinities"
+    spellings = data.get("spellings", [])
+    if not isinstance(spellings, list) or not all(
+        isinstance(entry, list) and list(map(type, entry)) == [int, str, str] for entry in spellings
+    ):
+        return "spellings must list a position, a text and a level"
     are_strings = isinstance(names, list) and all(isinstance(name, str) for name in names)
     if names is not None and not (are_strings and len(names) == len(set(names)) == len(kinds)):
         return "names must list one distinct string per column"
@@ -326,7 +331,7 @@ def _schema_fault(data: Any) -> str | None:
         return "frame_library must be pandas, polars, pyarrow or null"
     return None
 
-# %% ../../nbs/801_schema.ipynb #d685c1f0
+# %% ../../nbs/801_schema.ipynb #3709b4d8
 @dataclass(frozen=True)
 class Schema:
     """What a model remembers of its training columns. `read_table` makes one."""
@@ -341,6 +346,8 @@ class Schema:
     ] = ()  # the columns whose levels are listed in their own order, and cut like numbers
     stand_ins: tuple[tuple[int, float, float], ...] = ()  # per column that held infinity: position, low, high
     abridged: tuple[int, ...] = ()  # the columns that had more levels than are listed
+    # Position, text and level, where the training rows spelt a level otherwise. An exported model cannot tidy text.
+    spellings: tuple[tuple[int, str, str], ...] = field(default=(), compare=False)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -422,6 +429,7 @@ class Schema:
             "ordered": list(self.ordered),
             "stand_ins": list(map(list, self.stand_ins)),
             "abridged": list(self.abridged),
+            "spellings": list(map(list, self.spellings)),
         }
 
     @classmethod
@@ -441,6 +449,7 @@ class Schema:
             ordered,
             stand_ins,
             tuple(data.get("abridged", ())),
+            tuple(map(tuple, data.get("spellings", ()))),
         )
 
 # %% ../../nbs/801_schema.ipynb #a8ff6a76
@@ -495,11 +504,14 @@ def _learn_levels(
         levels = sorted({value for value, count in zip(values, counts.tolist()) if count} - {None})
     return Column(kind, values, column.codes), tuple(levels)
 
-# %% ../../nbs/801_schema.ipynb #606cb094
+# %% ../../nbs/801_schema.ipynb #5141aae5
 def _learn_column(
-    table: Table, j: int, is_listed: bool, trust_dtype: bool
+    table: Table, j: int, is_listed: bool, trust_dtype: bool, spellings: list
 ) -> tuple[str, tuple | None, bool, np.ndarray]:
-    """A training column's kind, its levels if it is categorical, whether they are ordered, and its encoded values."""
+    """A training column's kind, its levels if it is categorical, whether they are ordered, and its encoded values.
+
+    The other ways in which it spells its levels are added to `spellings`.
+    """
     series, where = table.column(j), _where(table.names, j)
     column = read_column(series, where, by_value=is_listed)
     is_declared = is_listed or column.is_categorical
@@ -508,10 +520,13 @@ def _learn_column(
     if not (column.kind == "text" or is_listed or (trust_dtype and column.is_categorical)):
         return column.kind, None, False, column.floats()
     order = read_order(series, where) if column.is_categorical and not is_listed else None
-    column, levels = _learn_levels(column, order, where, is_declared)
+    given, (column, levels) = column.values, _learn_levels(column, order, where, is_declared)
     codes = column.spread(list(map(dict(zip(levels, count())).get, column.values)))
     if np.isnan(codes).all():
         return "empty", None, False, codes
+    if column.kind == "text":
+        pairs = {(text, level) for text, level in zip(given, column.values) if level and text != level}
+        spellings += sorted((j, text, level) for text, level in pairs if isinstance(text, str))
     return column.kind, levels, order is not None, codes
 
 # %% ../../nbs/801_schema.ipynb #818e353c
@@ -528,7 +543,7 @@ def _check_large_integers(series: Any, where: str) -> None:
                 f"{high}. Subtract an offset, convert it to float, or list it in categorical_features."
             )
 
-# %% ../../nbs/801_schema.ipynb #e24b5c7f
+# %% ../../nbs/801_schema.ipynb #a87ac4ac
 def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.ndarray]:
     """The schema of a training table, and the table as a new C-ordered float64 matrix.
 
@@ -546,11 +561,12 @@ def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.n
     declared = _declared_positions(categorical_features, table)
     kinds = ["number"] * n_columns
     levels: list[tuple | None] = [None] * n_columns
+    spellings: list[tuple[int, str, str]] = []
     is_ordered, columns, stand_ins = [False] * n_columns, {}, []
     for j in range(n_columns):
         if j in declared or not table.is_numeric[j]:
             kinds[j], levels[j], is_ordered[j], columns[j] = _learn_column(
-                table, j, j in declared, categorical_features is not None
+                table, j, j in declared, categorical_features is not None, spellings
             )
     matrix = assemble_points(table, list(range(n_columns)), columns)
     if np.fmax.reduce(matrix, None) >= EXACT_INTEGERS or np.fmin.reduce(matrix, None) <= -EXACT_INTEGERS:
@@ -563,7 +579,15 @@ def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.n
             kinds[j] = "empty"
     ordered = tuple(np.flatnonzero(is_ordered).tolist())
     schema = Schema(
-        n_columns, table.names, tuple(kinds), tuple(levels), table.library, ordered, tuple(stand_ins)
+        n_columns,
+        table.names,
+        tuple(kinds),
+        tuple(levels),
+        table.library,
+        ordered,
+        tuple(stand_ins),
+        (),
+        tuple(spellings),
     )
     return schema, _without_infinity(matrix, schema) if stand_ins else matrix
 

@@ -208,7 +208,7 @@ _COMPUTED = {
     "feature_importances_",
 }
 
-# %% ../../nbs/403_base.ipynb #224a9305
+# %% ../../nbs/403_base.ipynb #045f92e5
 class TreeModel(Estimator):
     "The methods of every tree, forest and boosted model."
 
@@ -386,7 +386,7 @@ class TreeModel(Estimator):
         """Write `predict` and `predict_proba` as an ONNX graph. It needs the extra `treeweights_nb[onnx]`.
 
         The graph has an input of shape (rows, 1) under the name of each column, or the one input `X` if the model
-        was fitted on unnamed numbers. Text is a string, spelt exactly as its level; all else is float64, with dates
+        was fitted on unnamed numbers. Text is a string, spelt as it was in training; all else is float64, with dates
         as seconds since 1970. NaN and unknown levels are gaps. The outputs are `prediction`, and for classes
         `probabilities`. Models that predict medians or local polynomials raise ValueError.
         """

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Graph', 'onnx_model', 'write_onnx']
 
-# %% ../../nbs/815_onnx.ipynb #03bb844c
+# %% ../../nbs/815_onnx.ipynb #6f50a063
 import itertools
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
@@ -82,16 +82,21 @@ def _dtype_of(levels: tuple | None) -> Any:
         )
     return np.int64
 
-# %% ../../nbs/815_onnx.ipynb #f1bccf33
-def _codes(graph: Graph, column: str, levels: tuple) -> str:
-    tables = {"keys": np.array(levels, _dtype_of(levels)), "values": np.arange(len(levels), dtype=float)}
+# %% ../../nbs/815_onnx.ipynb #5d272b54
+def _codes(graph: Graph, column: str, schema: Schema, j: int) -> str:
+    code_of = {level: code for code, level in enumerate(schema.levels[j] or ())}
+    code_of = {text: code_of[level] for at, text, level in schema.spellings if at == j} | code_of
+    tables = {
+        "keys": np.array([*code_of], _dtype_of(schema.levels[j])),
+        "values": np.array([*code_of.values()], float),
+    }
     tables["default"] = np.array([np.nan])
     if tables["keys"].dtype == np.float64:  # runtimes need not know that 0.0 and -0.0 are one key
         column = graph("Where", graph("Equal", column, 0.0), 0.0, column)
     tensors = {f"{name}_tensor": numpy_helper.from_array(table) for name, table in tables.items()}
     return graph("LabelEncoder", column, domain=_ML, **tensors)
 
-# %% ../../nbs/815_onnx.ipynb #7910f750
+# %% ../../nbs/815_onnx.ipynb #195f1ea7
 def _points(graph: Graph, schema: Schema) -> str:
     "The `(rows, columns)` encoded points, from inputs that this adds to the `graph`."
     dtypes = list(map(_dtype_of, schema.levels))
@@ -103,7 +108,7 @@ def _points(graph: Graph, schema: Schema) -> str:
         names = [label or graph.name(f"x{j}") for j, label in enumerate(schema.labels)]
         columns = [graph.input(name, dtype, 1) for name, dtype in zip(names, dtypes)]
     encoded = (
-        _codes(graph, column, levels) if levels else column for column, levels in zip(columns, schema.levels)
+        _codes(graph, column, schema, j) if schema.levels[j] else column for j, column in enumerate(columns)
     )
     points, lowest = graph("Concat", *encoded, axis=1), np.finfo(float).min
     return graph("Where", graph("Less", points, lowest), lowest, points)
@@ -117,46 +122,83 @@ def _edges(splits: Splits) -> tuple[Array, Array]:
     first, last = ~follows, ~np.roll(follows, -1)
     return np.column_stack([codes[first] - 0.5, codes[last] + 0.5]).ravel(), node[first].repeat(2)
 
-# %% ../../nbs/815_onnx.ipynb #e27e6f6b
+# %% ../../nbs/815_onnx.ipynb #cd00e489
+class _Chains(NamedTuple):
+    "The entries that stand for each node: one, or for a set its links, gates and idle leaves."
+
+    start: Array  # (nodes + 1,) each node's first entry
+    node: Array  # (entries,), like the four below
+    edge: Array  # which of its set's edges an entry tests
+    is_gate: Array
+    is_idle: Array
+    step: Array  # to the entry that follows when the test fails
+    most_tests: Array  # (nodes,) on the way through a node
+
+
+def _lay_chains(n_edges: Array) -> _Chains:
+    length = np.ceil(np.sqrt(n_edges)).astype(int).clip(16)
+    n_gates = (n_edges - 1).clip(0) // length
+    start = np.append(0, (n_edges.clip(1) + 2 * n_gates).cumsum())
+    node = np.arange(len(n_edges)).repeat(np.diff(start))
+    stretch, place = np.divmod(np.arange(len(node)) - start[node], own := length[node] + 2)
+    is_gated = stretch < n_gates[node]
+    is_gate, is_idle = is_gated & (place == 0), is_gated & (place == own - 1)
+    edge = stretch * length[node] + np.where(is_gate | is_idle, length[node] - 1, place - is_gated)
+    return _Chains(
+        start, node, edge, is_gate, is_idle, np.where(is_gate, own, 1), n_gates + n_edges.clip(1, length)
+    )
+
+# %% ../../nbs/815_onnx.ipynb #5321138d
+def _require_loadable(splits: Splits, chains: _Chains) -> None:
+    "Leaves are numbered in float32, and a runtime's stack is finite."
+    level, lengths, longest = splits.roots[:-1], np.zeros(splits.n_trees, int), 0
+    while len(level):
+        jump, lengths = splits.nodes["jump"][level], lengths + chains.most_tests[level]
+        longest = max(longest, lengths.max())
+        level, lengths = ((level + jump)[jump > 0, None] + [0, 1]).ravel(), lengths[jump > 0].repeat(2)
+    if len(chains.node) > 2**24 or longest > 5000:
+        raise ValueError(
+            f"This model needs {len(chains.node):,} ONNX nodes, with paths of up to {longest:,} tests. The most are "
+            f"{2**24:,} and 5,000. Use fewer trees, larger leaves or fewer levels."
+        )
+
+# %% ../../nbs/815_onnx.ipynb #7770446f
 def _tests(splits: Splits) -> tuple[dict[str, Array], Array]:
-    "The operator's table of nodes, with chains in place of sets, and the node of `splits` that each entry is from."
+    "The operator's table of nodes, with chains in place of sets, and for each entry the number of its leaf."
     (edges, owner), nodes = _edges(splits), splits.nodes
     n_edges = np.bincount(owner, minlength=len(nodes))
-    start = np.append(0, n_edges.clip(1).cumsum())
-    node = np.arange(len(nodes)).repeat(np.diff(start))
+    _require_loadable(splits, chains := _lay_chains(n_edges))
+    start, node, edge = chains[:3]
     entry, tree = np.arange(len(node)), np.searchsorted(splits.roots, node, side="right") - 1
     threshold, jump, question = (nodes[name][node] for name in ("threshold", "jump", "question"))
-    is_link, gaps_go_right, left = n_edges[node] > 0, question & MISSING_RIGHT > 0, node + jump
-    threshold[is_link] = edges
-    is_inside, is_last = (entry - start[node]) % 2 > 0, entry + 1 == start[node + 1]
-    if_true = start[left + (is_link & (gaps_go_right != is_inside))]
-    if_false = np.where(is_last, start[left + (~is_link | gaps_go_right)], entry + 1)
-    root = start[splits.roots[tree]]
+    in_set, gaps_go_right, left = n_edges[node] > 0, question & MISSING_RIGHT > 0, node + jump
+    threshold[in_set] = edges[((n_edges.cumsum() - n_edges)[node] + edge)[in_set]]
+    if_true = np.where(chains.is_gate, entry + 1, start[left + (in_set & (gaps_go_right != (edge % 2 > 0)))])
+    if_false = np.where(
+        entry + 1 == start[node + 1], start[left + (~in_set | gaps_go_right)], entry + chains.step
+    )
+    root, asks = start[splits.roots[tree]], (jump > 0) & ~chains.is_idle
     return {
         "treeids": tree,
         "nodeids": entry - root,
         "featureids": question >> FLAG_BITS,
-        "modes": np.array([b"LEAF", b"BRANCH_LEQ"], object)[np.sign(jump)],
-        "truenodeids": (if_true - root) * (jump > 0),
-        "falsenodeids": (if_false - root) * (jump > 0),
-        "missing_value_tracks_true": (is_link | ~gaps_go_right).astype(int),
+        "modes": np.array([b"LEAF", b"BRANCH_LEQ"], object)[asks.astype(int)],
+        "truenodeids": (if_true - root) * asks,
+        "falsenodeids": (if_false - root) * asks,
+        "missing_value_tracks_true": (in_set | ~gaps_go_right).astype(int),
         "values": threshold,
-    }, node
+    }, (np.cumsum(jump == 0) - 1).clip(0)
 
-# %% ../../nbs/815_onnx.ipynb #66543a68
+# %% ../../nbs/815_onnx.ipynb #7b5d7228
 def _leaves(graph: Graph, points: str, splits: Splits) -> str:
     "The `(rows, trees)` leaves that the `points` reach, numbered through all the trees."
-    tests, node = _tests(splits)
-    if len(node) > 2**24:
-        raise ValueError(
-            f"This model needs {len(node):,} ONNX nodes, and the most is {2**24:,}. Use fewer trees or larger leaves."
-        )
-    is_leaf, thresholds = splits.nodes["jump"][node] == 0, numpy_helper.from_array(tests.pop("values"))
+    tests, number = _tests(splits)
+    is_leaf, thresholds = tests["modes"] == b"LEAF", numpy_helper.from_array(tests.pop("values"))
     trees = tests["treeids"][is_leaf].tolist()
     numbers = graph(
         "TreeEnsembleRegressor", points, domain=_ML, n_targets=splits.n_trees, nodes_values_as_tensor=thresholds,
         target_treeids=trees, target_ids=trees, target_nodeids=tests["nodeids"][is_leaf].tolist(),
-        target_weights=np.arange(len(trees), dtype=float).tolist(),
+        target_weights=number[is_leaf].astype(float).tolist(),
         **{f"nodes_{name}": column.tolist() for name, column in tests.items()},
     )  # fmt: skip
     return graph("Cast", numbers, to=TensorProto.INT64)

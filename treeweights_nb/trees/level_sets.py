@@ -70,13 +70,15 @@ def _kept(levels: tuple, used: Array) -> tuple:
     blank = "" if isinstance(levels[0], str) else 0
     return tuple(level for level, key in zip(levels, keys) if key in wanted) or (blank,)
 
-# %% ../../nbs/212_level_sets.ipynb #187a0622
+# %% ../../nbs/212_level_sets.ipynb #abd4eab0
 def abridged(schema: Schema, all_splits: Iterable[Splits]) -> Schema:
     "`schema`, less what these splits can do without."
     kept = {j: _kept(schema.levels[j] or (), used) for j, used in used_levels(schema, *all_splits).items()}
     shortened = {j for j, levels in kept.items() if levels != schema.levels[j]}
+    is_kept = {(j, level) for j, levels in kept.items() for level in levels}
     return replace(
         schema,
+        spellings=tuple((j, text, level) for j, text, level in schema.spellings if (j, level) in is_kept),
         levels=tuple(map(kept.get, range(schema.n_features))),
         stand_ins=tuple((j, -sys.float_info.max, sys.float_info.max) for j, _, _ in schema.stand_ins),
         abridged=tuple(sorted(shortened.union(schema.abridged))),
