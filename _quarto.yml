@@ -38,8 +38,9 @@ website:
         contents: "tutorials/*.ipynb"
       - reference.qmd
       - coming_from.ipynb
-      - benchmarks.ipynb
+      - accuracy.ipynb
       - validity.ipynb
+      - benchmarks.ipynb
       - breiman.ipynb
       - text: "---"
       - book.ipynb

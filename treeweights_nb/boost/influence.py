@@ -140,7 +140,7 @@ def raw_gradient(loss: Loss, link: str, y: Array, raw: Array) -> Array:
         raw.shape
     )
 
-# %% ../../nbs/604_boosted_influence.ipynb #85cc1d43
+# %% ../../nbs/604_boosted_influence.ipynb #8da01b04
 def boosted_influence(
     tape: Tape,
     loss: Loss,
@@ -180,8 +180,8 @@ def boosted_influence(
         seeds = reached[these].T[query].transpose(0, 2, 1).astype(np.int64, order="C")
         return _row_derivatives(loss, y, raw, tape.weight * sampled, newton), seeds
 
-    def undo(stage: int, rows: Array, seeds: Array, some: slice) -> None:
-        sums = aligned_zeros(3 * LANES * most).reshape(3, -1)
+    def undo(stage: int, ready: tuple, some: slice) -> None:
+        (rows, seeds), sums = ready, aligned_zeros(3 * LANES * most).reshape(3, -1)
         _stage_back(
             tape, stage, rows, seeds[some], amounts[some], by_raw[some], found[some], sums, n_outputs > 1
         )
@@ -191,7 +191,7 @@ def boosted_influence(
     for stage in reversed(range(n_stages)):
         # The next stage is made ready while this one is undone.
         tasks: list = [partial(step_back, stage - 1) if stage else tuple]
-        tasks += [partial(undo, stage, *ready, some) for some in pieces]
+        tasks += [partial(undo, stage, ready, some) for some in pieces]
         ready = in_parallel(call, tasks, n_threads if n * n_batches > 2**14 else 1)[0]
     by_weight = _baseline_influence(_row_derivatives(loss, y, start, tape.weight, False), baseline)
     by_start = amounts.reshape(n_batches, n_outputs, -1, LANES).sum(axis=2)
