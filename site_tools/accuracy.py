@@ -33,6 +33,19 @@ def _against_reference(results, measure, digits):
     return _table(["table", "task", "size", f"{REFERENCE}'s {measure}", *names], rows)
 
 
+def headline(results):
+    """One sentence, for the front page."""
+    loss, time, lightgbm = (
+        geometric_mean(table[measure][OURS] / table[measure][peer] for table in results["tables"])
+        for measure, peer in (("loss", REFERENCE), ("seconds", REFERENCE), ("loss", "LightGBM"))
+    )
+    return (
+        f"On [{len(results['tables'])} real tables](accuracy.ipynb) that it was not tuned on, `GradientBoosting()` "
+        f"has {loss:.2f} of the held-out loss of CatBoost's default, in {time:.2f} of its time, and {lightgbm:.2f} "
+        "of the loss of LightGBM's. These are geometric means."
+    )
+
+
 def losses(results):
     """Each library's held-out squared error or log loss, over CatBoost's."""
     return _against_reference(results, "loss", 3)
