@@ -83,7 +83,7 @@ def test_influence_is_the_derivative_of_the_effect():
         w = np.zeros(150)
         for m, rows in enumerate(filling):
             near = rows[leaves[rows, m] == leaves[0, m]]
-            w[near] += c[near] / c[near].sum()
+            w[near] += c[near] / len(near)
         return np.polyfit(t, y, 1, w=np.sqrt(w))[0]
 
     numeric = [(effect(1 + step) - effect(1 - step)) / 2e-5 for step in 1e-5 * np.eye(150)]

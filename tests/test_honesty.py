@@ -61,7 +61,7 @@ def test_refit_leaves_gives_the_means_of_the_new_rows(data):
     X, y, w = data
     tree = DecisionTree().fit(X, y, sample_indices=np.arange(100))
     grown, filling = tree.get_n_leaves(), np.arange(100, 201)[w[100:] > 0]
-    leaves = tree.refit_leaves(X, y, np.arange(100, 201), w).apply(X)
+    leaves = tree.refit_leaves(X, y, sample_indices=np.arange(100, 201), sample_weight=w).apply(X)
     assert len(set(leaves[filling])) == tree.get_n_leaves() < grown
     expected = [np.average(y[filling], weights=w[filling] * (leaves[filling] == leaf)) for leaf in leaves]
     np.testing.assert_allclose(tree.predict(X), expected, atol=1e-12)

@@ -148,6 +148,7 @@ def test_a_regressor_on_labels_names_the_task():
 @pytest.mark.parametrize("name", zoo.ONE_OF_EACH)
 def test_listing_and_displaying_a_model_computes_nothing(name):
     model = zoo.fit(zoo.make(name), *zoo.table(30))
+    model.fit_.memo.clear()
     assert {"predict", "n_features_in_"} <= set(dir(model)) and "predict_proba" not in dir(model)
     assert type(model).__name__ in model._repr_html_()
     assert not model.fit_.memo

@@ -323,6 +323,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                          'treeweights_nb/boost/backward.py'),
                                                'treeweights_nb.boost.backward.BoostedWeights._write': ( 'backward.html#boostedweights._write',
                                                                                                         'treeweights_nb/boost/backward.py'),
+                                               'treeweights_nb.boost.backward.BoostedWeights.fewest_non_zeros': ( 'backward.html#boostedweights.fewest_non_zeros',
+                                                                                                                  'treeweights_nb/boost/backward.py'),
                                                'treeweights_nb.boost.backward.BoostedWeights.fill': ( 'backward.html#boostedweights.fill',
                                                                                                       'treeweights_nb/boost/backward.py'),
                                                'treeweights_nb.boost.backward.BoostedWeights.map_blocks': ( 'backward.html#boostedweights.map_blocks',

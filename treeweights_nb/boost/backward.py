@@ -127,7 +127,7 @@ class Part(NamedTuple):
     rows: Array | slice  # the columns that the tape's rows stand for
     share: Array  # (queries,)
 
-# %% ../../nbs/603_backward.ipynb #bdf9ae40
+# %% ../../nbs/603_backward.ipynb #0dfc953b
 @dataclass(frozen=True)
 class BoostedWeights(LazyMatrix):
     "The weights of the points `X`."
@@ -146,6 +146,12 @@ class BoostedWeights(LazyMatrix):
                 found = backward(tape, reached[:, some].copy(), np.diag(share[queries][own[some]]))
                 for query, weights in zip(own[some], found.T):
                     out[query, rows] += weights
+
+    def fewest_non_zeros(self, most_in_row: int) -> int:
+        "An estimate, from the sparsest of a few rows. Through the starting mean, nearly every row is full."
+        probes = np.linspace(0, self.shape[0] - 1, min(self.shape[0], LANES)).astype(int)
+        sizes = [self.map_blocks(lambda block, _: block.nnz, slice(at, at + 1))[0] for at in probes]
+        return self.shape[0] * min(*sizes, most_in_row)
 
     def _pieces(self, rows: slice) -> list[slice]:
         size = LANES * max(min(2**16 // self.shape[1], 8), 1)

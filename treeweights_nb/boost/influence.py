@@ -140,7 +140,7 @@ def raw_gradient(loss: Loss, link: str, y: Array, raw: Array) -> Array:
         raw.shape
     )
 
-# %% ../../nbs/604_boosted_influence.ipynb #8da01b04
+# %% ../../nbs/604_boosted_influence.ipynb #9c654e32
 def boosted_influence(
     tape: Tape,
     loss: Loss,
@@ -171,27 +171,27 @@ def boosted_influence(
     for m in range(trees.n_trees):
         raw[m % n_outputs] += trees.value[trees.roots[m] :, 0].take(tape.leaves[m])
 
-    def step_back(stage: int) -> tuple[Array, Array]:
-        "Take a stage out of `raw`, and return its `rows` and `seeds`."
+    def step_back(stage: int) -> tuple[int, Array, Array]:
+        "Take a stage out of `raw`, and return it with its `rows` and `seeds`."
         these = slice(stage * n_outputs, (stage + 1) * n_outputs)
         raw[:] -= trees.value[:, 0].take(trees.roots[these, None] + tape.leaves[these])
         samples = tape.in_sample
         sampled = np.unpackbits(samples[stage % len(samples)], count=n) if len(samples) else 1
         seeds = reached[these].T[query].transpose(0, 2, 1).astype(np.int64, order="C")
-        return _row_derivatives(loss, y, raw, tape.weight * sampled, newton), seeds
+        return stage, _row_derivatives(loss, y, raw, tape.weight * sampled, newton), seeds
 
-    def undo(stage: int, ready: tuple, some: slice) -> None:
-        (rows, seeds), sums = ready, aligned_zeros(3 * LANES * most).reshape(3, -1)
-        _stage_back(
-            tape, stage, rows, seeds[some], amounts[some], by_raw[some], found[some], sums, n_outputs > 1
-        )
+    def undo(ready: list, some: slice) -> None:
+        sums = aligned_zeros(3 * LANES * most).reshape(3, -1)
+        for stage, rows, seeds in ready:
+            _stage_back(
+                tape, stage, rows, seeds[some], amounts[some], by_raw[some], found[some], sums, n_outputs > 1
+            )
 
-    n_stages, pieces = trees.n_trees // n_outputs, slices(n_batches, 2**17 // (n * n_outputs))
-    ready: tuple = step_back(n_stages - 1) if n_stages else ()
-    for stage in reversed(range(n_stages)):
-        # The next stage is made ready while this one is undone.
-        tasks: list = [partial(step_back, stage - 1) if stage else tuple]
-        tasks += [partial(undo, stage, ready, some) for some in pieces]
+    # A batch goes through several stages while it is in the cache, and meanwhile the next ones are made ready.
+    stages, ready = range(trees.n_trees // n_outputs)[::-1], []  # type: ignore[var-annotated]
+    for run in *slices(len(stages), min(2**20 // (n * n_outputs + reached.shape[1]), 8)), slice(0):
+        tasks: list = [partial(list, map(step_back, stages[run]))]
+        tasks += [partial(undo, ready, some) for some in slices(n_batches, 2**17 // (n * n_outputs))]
         ready = in_parallel(call, tasks, n_threads if n * n_batches > 2**14 else 1)[0]
     by_weight = _baseline_influence(_row_derivatives(loss, y, start, tape.weight, False), baseline)
     by_start = amounts.reshape(n_batches, n_outputs, -1, LANES).sum(axis=2)

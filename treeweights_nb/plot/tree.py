@@ -93,12 +93,12 @@ def node_value(fit: Any, tree: Trees, node: int) -> tuple[str, Array]:
         return "shares", tree.weight[leaves] @ tree.value[leaves] / tree.weight[leaves].sum()
     return fit.target.describe_node(tree.value[node], members)
 
-# %% ../../nbs/716_plot_tree.ipynb #03146771
+# %% ../../nbs/716_plot_tree.ipynb #14df9160
 def _word_values(kind: str, values: Array, classes: Any, limit: int | None) -> str:
     if np.isnan(values).any():
         return "no overlap"
     if kind == "shares":
-        return f"{one_line(classes[values.argmax()], limit and 24)} ({values.max():.0%})"
+        return f"{one_line(classes[values.round(12).argmax()], limit and 24)} ({values.max():.0%})"
     return f"{kind} {', '.join(map(number, values[:limit]))}" + ", …" * bool(limit and len(values) > limit)
 
 # %% ../../nbs/716_plot_tree.ipynb #41987ca1

@@ -146,7 +146,7 @@ def weighted_cdf(weights: LeafMatrix, values: Array, limits: Array) -> Array:
     counts = np.searchsorted(values, limits, side="right")
     return _search_all(weights, np.maximum(counts - 1.0, 0), False) * (counts > 0)
 
-# %% ../../nbs/504_distributions.ipynb #2c9b386c
+# %% ../../nbs/504_distributions.ipynb #dbf1c269
 def _quantile_errors(near: Neighbours, output: int, level: float, quantiles: Array) -> Array:
     below, above, size = np.empty((3, len(quantiles)))
 
@@ -165,7 +165,8 @@ def _quantile_errors(near: Neighbours, output: int, level: float, quantiles: Arr
     rise, run = np.diff(weighted_quantiles(*near.sorted_weights(output), around))[:, 0], np.diff(around)[:, 0]
     error = error * rise / np.maximum(run, 1e-12)
     is_off_the_end = ((below == 0) & (level * size < 1)) | ((above == 0) & ((1 - level) * size < 1))
-    return np.where((error > 0) & ~is_off_the_end, error, np.nan)
+    is_certain = np.ptp(near.training.y[:, output]) == 0
+    return np.where((error > 0) & ~is_off_the_end, error, 0.0 if is_certain else np.nan)
 
 # %% ../../nbs/504_distributions.ipynb #34045086
 def _each_output(summarise: Callable, near: Neighbours, numbers: Array) -> Array:
