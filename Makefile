@@ -56,7 +56,9 @@ site-test: $(VENV)/.dev
 
 # The site shows stored outputs. Notebooks import the package, so export comes first.
 notebooks: export
-	for notebook in $(NBS); do $(BIN)/exec_nb $$notebook --dest $$notebook --exc_stop || exit; done
+	for notebook in $(NBS); do \
+		(cd $$(dirname $$notebook) && $(BIN)/exec_nb $(CURDIR)/$$notebook --dest $(CURDIR)/$$notebook --exc_stop) || exit; \
+	done
 	$(BIN)/nbdev_clean
 
 bench: $(VENV)/.bench
