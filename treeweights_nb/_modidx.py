@@ -225,6 +225,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                           'treeweights_nb/adopt/rows.py'),
                                            'treeweights_nb.adopt.rows.ForeignSchema': ( 'foreign_rows.html#foreignschema',
                                                                                         'treeweights_nb/adopt/rows.py'),
+                                           'treeweights_nb.adopt.rows.ForeignSchema._for_pandas': ( 'foreign_rows.html#foreignschema._for_pandas',
+                                                                                                    'treeweights_nb/adopt/rows.py'),
                                            'treeweights_nb.adopt.rows.ForeignSchema._values': ( 'foreign_rows.html#foreignschema._values',
                                                                                                 'treeweights_nb/adopt/rows.py'),
                                            'treeweights_nb.adopt.rows.ForeignSchema.encode': ( 'foreign_rows.html#foreignschema.encode',

@@ -41,7 +41,7 @@ def _below_category_sets(tree: dict[str, str], has_many_bins: Array, width: int)
     children = np.append(_numbers(tree, "left_child")[asks_set], _numbers(tree, "right_child")[asks_set])
     return np.isin(np.arange(width), ~children)  # leaf l is written as ~l
 
-# %% ../../nbs/656_adopt_lightgbm.ipynb #65825af9
+# %% ../../nbs/656_adopt_lightgbm.ipynb #f88cd84b
 class LightGBMReader(BoosterReader):
     "Reads `LGBMRegressor`, `LGBMClassifier` and `lightgbm.Booster`."
 
@@ -72,8 +72,7 @@ class LightGBMReader(BoosterReader):
         return float(self.settings.get(name) or 0)
 
     def leaves(self, table: Any, n_threads: int) -> Array:
-        # LightGBM is quicker while its trees fit in the cache, but converts a frame anew for each call.
-        runs = slices(self.n_stages, 50 if isinstance(table, np.ndarray) else self.n_stages)
+        runs = slices(self.n_stages, 50)  # LightGBM is quicker while its trees fit in the cache
         ask = partial(self.model.predict, table, pred_leaf=True, num_threads=n_threads)
         found = (ask(start_iteration=run.start, num_iteration=run.stop - run.start) for run in runs)
         return np.column_stack(list(found))

@@ -107,7 +107,7 @@ def _other_column(values: Array, dtype: Any, library: Any) -> Any:
             return cast
     return series
 
-# %% ../../nbs/651_foreign_rows.ipynb #9d9d3cdb
+# %% ../../nbs/651_foreign_rows.ipynb #2200ed17
 @dataclass(frozen=True, kw_only=True)
 class ForeignSchema(Schema):
     "A schema whose points can be turned back into the table that they came from."
@@ -141,24 +141,28 @@ class ForeignSchema(Schema):
             return (
                 csr_matrix(matrix) if self.container == "sparse" else matrix[:, 0] if self.is_flat else matrix
             )
-        columns = list(map(self._values, count(), np.ascontiguousarray(points.T)))
+        if self.container == "pandas":
+            columns = map(self._for_pandas, count(), np.ascontiguousarray(points.T))
+            frame = libraries.get_pandas().DataFrame(dict(zip(self.titles, columns)))
+            return frame[self.titles[0]] if self.is_flat else frame
+        values = list(map(self._values, count(), np.ascontiguousarray(points.T)))
         if self.container == "array":
             cells = [
-                (values if values.dtype != float else _narrowed(values, dtype)).astype(object)
-                for values, dtype in zip(columns, self.dtypes)
+                (own if own.dtype != float else _narrowed(own, dtype)).astype(object)
+                for own, dtype in zip(values, self.dtypes)
             ]
             return cells[0] if self.is_flat else np.column_stack(cells)
-        if self.container == "pandas":
-            frame = libraries.get_pandas().DataFrame(
-                dict(zip(self.titles, map(_pandas_column, columns, self.dtypes)))
-            )
-        else:
-            series = (
-                _other_column(values, dtype, self.container) for values, dtype in zip(columns, self.dtypes)
-            )
-            parts = [column.alias(title).to_frame() for column, title in zip(series, self.titles)]
-            frame = nw.concat(parts, how="horizontal").to_native()
+        series = (_other_column(own, dtype, self.container) for own, dtype in zip(values, self.dtypes))
+        parts = [column.alias(title).to_frame() for column, title in zip(series, self.titles)]
+        frame = nw.concat(parts, how="horizontal").to_native()
         return frame[self.titles[0]] if self.is_flat else frame
+
+    def _for_pandas(self, j: int, encoded: Array) -> Any:
+        if j not in self.codebooks:
+            return _pandas_column(self._values(j, encoded), self.dtypes[j])
+        distinct, at = np.unique(encoded.view(np.int64), return_inverse=True)  # each level is converted once
+        levels = _pandas_column(self._values(j, distinct.view(float)), self.dtypes[j])
+        return libraries.get_pandas().Series(levels, dtype=levels.dtype).take(at).reset_index(drop=True)
 
     def _values(self, j: int, encoded: Array) -> Array:
         if j in self.codebooks:
