@@ -36,8 +36,8 @@ AIMS = {
 HEADLINES = {
     "forest fit v scikit-learn": "forest `fit`",
     "forest predict v scikit-learn": "forest `predict`",
-    "boosting fit": "boosting `fit`",
-    "boosting predict": "boosting `predict`",
+    "boosting fit": "boosting `fit`, equal settings",
+    "boosting predict": "boosting `predict`, equal settings",
     "sparse weights": "sparse weights",
     "quantiles": "quantiles",
     "causal forest fit": "causal forest `fit`",
