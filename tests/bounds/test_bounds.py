@@ -66,7 +66,7 @@ SAMPLES += [{"leaf_rows": "all"}, {"max_samples": 1}, {"max_samples": 1000}, {"m
 LOSSES = [("Regression", name) for name in ("mse", "absolute_error", "huber", "quantile", "poisson")]
 LOSSES += [("Classification", None)] * 3
 FAIR_REFUSALS = (
-    "is categorical|nothing to compare|positive somewhere|leaves no rows|have no order|single raw|diverged"
+    "is categorical|nothing to compare|positive somewhere|leaves no rows|have no order|not to a softmax|diverged"
 )
 TOO_LITTLE_DATA = {
     "intervals": "out-of-bag rows",
