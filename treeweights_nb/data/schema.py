@@ -6,12 +6,13 @@
 __all__ = ['assemble_points', 'open_rows', 'align_columns', 'encode_column', 'build_frame', 'find_column', 'Schema', 'read_table',
            'row_labels']
 
-# %% ../../nbs/801_schema.ipynb #efd6ab09
+# %% ../../nbs/801_schema.ipynb #807a2a72
 import datetime as dt
 import math
 import sys
 import warnings
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,6 +22,7 @@ from typing import Any, cast
 
 import narwhals as nw
 import numpy as np
+from scipy.sparse import issparse
 
 from .columns import KINDS, Column, from_seconds, is_missing, read_column, read_order
 from treeweights_nb.data.frames import (
@@ -34,6 +36,7 @@ from treeweights_nb.data.frames import (
     pandas_index,
 )
 from .levels import choose_spellings, match_levels
+from .sparse import SparseRows, dense, sparse_rows, with_columns
 from treeweights_nb.data.text import (
     are_codes,
     check_text,
@@ -58,9 +61,13 @@ def _choose_stand_ins(values: np.ndarray) -> tuple[float, float]:
     below, above = math.nextafter(low - span, -math.inf), math.nextafter(high + span, math.inf)
     return max(below, -sys.float_info.max), min(above, sys.float_info.max)
 
-# %% ../../nbs/801_schema.ipynb #fe4fd19c
-def _without_infinity(matrix: np.ndarray, schema: "Schema") -> np.ndarray:
-    """`matrix`, or a copy with the stand-ins in place of its infinities."""
+# %% ../../nbs/801_schema.ipynb #ef651879
+def _without_infinity(matrix: Any, schema: "Schema") -> Any:
+    """`matrix`, or a copy with the stand-ins in place of its infinities. A sparse one is changed in place."""
+    if isinstance(matrix, SparseRows):
+        if len(at := np.flatnonzero(np.isinf(matrix.data))):
+            matrix.data[at] = schema._limits[(matrix.data[at] > 0).astype(int), matrix.indices[at]]
+        return matrix
     is_infinite = np.isinf(matrix)
     if not np.count_nonzero(is_infinite):
         return matrix
@@ -86,6 +93,18 @@ def assemble_points(
             matrix[start : start + band] = _without_infinity(matrix[start : start + band], schema)
     return matrix
 
+# %% ../../nbs/801_schema.ipynb #7e7d9ad2
+def _assemble_sparse(
+    table: Table, sources: list[int], others: list[int], encoded: Iterable[np.ndarray]
+) -> SparseRows:
+    """New sparse points. The columns `others` are `encoded`, and any other j is the table's column `sources[j]`."""
+    if not others:
+        return sparse_rows(table.block(EVERY if sources == list(range(table.shape[1])) else sources))
+    rest, shape = np.delete(np.arange(len(sources)), others), (table.shape[0], len(sources))
+    numbers = sparse_rows(table.block([sources[j] for j in rest]).real)
+    spread = SparseRows((numbers.data, rest[numbers.indices], numbers.indptr), shape)
+    return with_columns(spread, zip(others, encoded))
+
 # %% ../../nbs/801_schema.ipynb #d4304cfb
 def _labels(names: tuple[str, ...] | None, n_columns: int) -> tuple[str, ...]:
     return names or tuple(f"x{j}" for j in range(n_columns))
@@ -95,7 +114,7 @@ def _where(names: tuple[str, ...] | None, position: int) -> str:
     """How an error refers to a column."""
     return f"Column {position} of X" if names is None else f"Column {names[position]!r}"
 
-# %% ../../nbs/801_schema.ipynb #04786e7d
+# %% ../../nbs/801_schema.ipynb #e16f6329
 def open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_name: str) -> Table:
     """Open the rows to predict, settling which way a 1-D input lies."""
     table = open_table(X)
@@ -112,7 +131,8 @@ def open_rows(X: Any, names: tuple[str, ...] | None, n_features: int, model_name
             f"X is 1-D with {table.shape[0]} values, but {model_name} is expecting {n_features} features as "
             f"input. Reshape your data to (rows, {n_features})."
         )
-    return open_table(as_array(X, "X")[None, :])._replace(names=labels, library=table.library)
+    row = X.reshape((1, -1)) if issparse(X) else as_array(X, "X")[None, :]
+    return open_table(row)._replace(names=labels, library=table.library)
 
 # %% ../../nbs/801_schema.ipynb #b555a9de
 def align_columns(table: Table, schema: "Schema", model_name: str) -> list[int]:
@@ -185,11 +205,11 @@ def encode_column(schema: "Schema", series: Any, j: int, model_name: str) -> np.
         f"{quote_culprit(column)} Convert it, or read it with the same dtype as the training data."
     )
 
-# %% ../../nbs/801_schema.ipynb #d732c46a
+# %% ../../nbs/801_schema.ipynb #b2f5a2c5
 def _look_up_text(schema: "Schema", table: Table, sources: list[int]) -> dict[int, np.ndarray]:
     """The codes of those text columns in which every cell is a level as it stands, or is missing."""
     texts = [j for j in schema._code_of if schema.kinds[j] == "text"]
-    if not (texts and table.shape[0] <= 1000):
+    if not (texts and table.shape[0] <= 1000) or table.is_sparse:
         return {}
     found = {}
     with suppress(TypeError):  # a cell without a hash, which reading its column will name
@@ -331,7 +351,7 @@ def _schema_fault(data: Any) -> str | None:
         return "frame_library must be pandas, polars, pyarrow or null"
     return None
 
-# %% ../../nbs/801_schema.ipynb #3709b4d8
+# %% ../../nbs/801_schema.ipynb #d2ad19a7
 @dataclass(frozen=True)
 class Schema:
     """What a model remembers of its training columns. `read_table` makes one."""
@@ -349,12 +369,12 @@ class Schema:
     # Position, text and level, where the training rows spelt a level otherwise. An exported model cannot tidy text.
     spellings: tuple[tuple[int, str, str], ...] = field(default=(), compare=False)
 
-    @property
+    @cached_property
     def labels(self) -> tuple[str, ...]:
         """The column names, or "x0", "x1", ... if there are none."""
         return _labels(self.names, self.n_features)
 
-    @property
+    @cached_property
     def n_levels(self) -> np.ndarray:
         """The number of categories in each column as int32; 0 where it is not categorical, or is ordered."""
         counts = np.array([len(levels or ()) for levels in self.levels], dtype=np.int32)
@@ -388,20 +408,29 @@ class Schema:
     def encode(self, X: Any, model_name: str = "the model") -> np.ndarray:
         """Encode new rows as the training rows were: a C-ordered, writable (m, n_features) float64 array.
 
-        Columns are matched by name and categories by value; unseen categories become NaN, with a warning.
-        The result may share memory with `X`. Errors speak of `model_name`.
+        Sparse rows give `SparseRows`. Columns are matched by name and categories by value; unseen
+        categories become NaN, with a warning. The result may share memory with `X`.
+        Errors speak of `model_name`.
         """
         if type(X) is np.ndarray and X.dtype == np.float64 and not self._converted:
             rows = X[None, :] if X.ndim == 1 else X
             if rows.shape[1:] == (self.n_features,) and 0 < len(rows) <= MAX_ROWS:
                 return _without_infinity(rows if rows.flags.carray else np.array(rows, order="C"), self)
+        if issparse(X) and X.dtype.kind in "biuf" and not self._converted:
+            if X.shape[1:] == (self.n_features,) and 0 < X.shape[0] <= MAX_ROWS:
+                return _without_infinity(sparse_rows(X), self)
         table = open_rows(X, self.names, self.n_features, model_name)
         sources = align_columns(table, self, model_name)
         columns = _look_up_text(self, table, sources)
-        for j, source in enumerate(sources):
-            if j not in columns and (j in self._converted or not table.is_numeric[source]):
-                columns[j] = encode_column(self, table.column(source), j, model_name)
-        return assemble_points(table, sources, columns, self)
+        others = [
+            j
+            for j, source in enumerate(sources)
+            if j not in columns and (j in self._converted or not table.is_numeric[source])
+        ]
+        encoded = (encode_column(self, table.column(sources[j]), j, model_name) for j in others)
+        if table.is_sparse:
+            return _without_infinity(_assemble_sparse(table, sources, others, encoded), self)
+        return assemble_points(table, sources, columns | dict(zip(others, encoded)), self)
 
     def describe(self, column: int, value: float) -> str:
         """An encoded threshold or category code of a column, as the user would read it."""
@@ -543,9 +572,22 @@ def _check_large_integers(series: Any, where: str) -> None:
                 f"{high}. Subtract an offset, convert it to float, or list it in categorical_features."
             )
 
-# %% ../../nbs/801_schema.ipynb #a87ac4ac
+# %% ../../nbs/801_schema.ipynb #4c9236a2
+def _unusual_columns(matrix: Any) -> tuple[list[int], list[int]]:
+    """The columns that reach 2**53 or beyond, and those in which everything is missing."""
+    if issparse(matrix):
+        n_missing = np.bincount(matrix.indices[np.isnan(matrix.data)])
+        large = np.unique(matrix.indices[np.abs(matrix.data) >= EXACT_INTEGERS])
+        return large.tolist(), np.flatnonzero(n_missing == len(matrix)).tolist()
+    suspects = np.flatnonzero(np.isnan(matrix[0]) & np.isnan(matrix[-1])).tolist()
+    empty = [j for j in suspects if np.isnan(matrix[:, j]).all()]
+    if np.fmax.reduce(matrix, None) >= EXACT_INTEGERS or np.fmin.reduce(matrix, None) <= -EXACT_INTEGERS:
+        return np.flatnonzero((np.abs(matrix) >= EXACT_INTEGERS).any(axis=0)).tolist(), empty
+    return [], empty
+
+# %% ../../nbs/801_schema.ipynb #32cb263c
 def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.ndarray]:
-    """The schema of a training table, and the table as a new C-ordered float64 matrix.
+    """The schema of a training table, and the table as a new C-ordered float64 matrix, or new `SparseRows`.
 
     Missing values become NaN, categories codes, and dates seconds. Text is categorical unless it spells
     numbers or ISO dates. `categorical_features` adds columns by name, position or mask. Numbers or dates in
@@ -562,21 +604,27 @@ def read_table(X: Any, categorical_features: Any = "auto") -> tuple[Schema, np.n
     kinds = ["number"] * n_columns
     levels: list[tuple | None] = [None] * n_columns
     spellings: list[tuple[int, str, str]] = []
-    is_ordered, columns, stand_ins = [False] * n_columns, {}, []
-    for j in range(n_columns):
-        if j in declared or not table.is_numeric[j]:
-            kinds[j], levels[j], is_ordered[j], columns[j] = _learn_column(
-                table, j, j in declared, categorical_features is not None, spellings
-            )
-    matrix = assemble_points(table, list(range(n_columns)), columns)
-    if np.fmax.reduce(matrix, None) >= EXACT_INTEGERS or np.fmin.reduce(matrix, None) <= -EXACT_INTEGERS:
-        for j in np.flatnonzero((np.abs(matrix) >= EXACT_INTEGERS).any(axis=0)).tolist():
-            _check_large_integers(table.column(j), _where(table.names, j))
-            if (np.abs(matrix[:, j]) >= _FAR).any():
-                stand_ins.append((j, *_choose_stand_ins(matrix[:, j])))
-    for j in np.flatnonzero(np.isnan(matrix[0]) & np.isnan(matrix[-1])).tolist():
-        if np.isnan(matrix[:, j]).all():
-            kinds[j] = "empty"
+    is_ordered, stand_ins = [False] * n_columns, []
+
+    def learn(j: int) -> np.ndarray:
+        kinds[j], levels[j], is_ordered[j], encoded = _learn_column(
+            table, j, j in declared, categorical_features is not None, spellings
+        )
+        return encoded
+
+    sources = list(range(n_columns))
+    others = [j for j in sources if j in declared or not table.is_numeric[j]]
+    if table.is_sparse:
+        matrix: Any = _assemble_sparse(table, sources, others, map(learn, others))
+    else:
+        matrix = assemble_points(table, sources, {j: learn(j) for j in others})
+    large, empty = _unusual_columns(matrix)
+    for j in large:
+        _check_large_integers(table.column(j), _where(table.names, j))
+        if (np.abs(values := dense(matrix, columns=j)) >= _FAR).any():
+            stand_ins.append((j, *_choose_stand_ins(values)))
+    for j in empty:
+        kinds[j] = "empty"
     ordered = tuple(np.flatnonzero(is_ordered).tolist())
     schema = Schema(
         n_columns,

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['Training', 'read_training', 'row_hashes', 'share_of_copies']
 
-# %% ../../nbs/800_training.ipynb #8610cbe9
+# %% ../../nbs/800_training.ipynb #f7855f82
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array, issparse
 
 from .frames import MAX_ROWS, open_table
 from treeweights_nb.data.responses import (
@@ -22,16 +23,17 @@ from treeweights_nb.data.responses import (
     read_weights,
 )
 from .schema import Schema, read_table, row_labels
+from .sparse import dense
 from ..runtime.jit import Array
 from ..storage.record import Record, require
 
-# %% ../../nbs/800_training.ipynb #ed43c167
+# %% ../../nbs/800_training.ipynb #da793267
 @dataclass(frozen=True)
 class Training:
     "The rows given to `fit`, checked and encoded."
 
     schema: Schema
-    X: Array  # (n, d) float64
+    X: Array  # (n, d) float64, or `SparseRows`
     y: Array  # (n, outputs) float64; for classes, one column of class numbers
     weight: Array  # (n,) sample weight times class weight
     classes: Array | None
@@ -170,10 +172,14 @@ def read_training(
         schema, matrix, columns, weight, classes, flat_y, row_labels(X), unweighted, numbers, name, is_own
     )
 
-# %% ../../nbs/800_training.ipynb #6b294de7
+# %% ../../nbs/800_training.ipynb #f6867cba
 def row_hashes(X: Array) -> Array:
-    "An integer for each row of `X`, the same for equal rows."
+    "An integer for each row of `X`, the same for equal rows, whether they are dense or sparse."
     mixers = np.random.default_rng(0).integers(2**63, size=X.shape[1], dtype=np.uint64) | np.uint64(1)
+    if issparse(X):
+        stored: Any = X
+        bits = stored.data.view(np.uint64)
+        return csr_array((bits ^ bits >> np.uint64(32), stored.indices, stored.indptr), X.shape) @ mixers
     parts = np.array_split(X.view(np.uint64), X.size // 2**20 + 1)
     return np.concatenate([(part ^ part >> np.uint64(32)) @ mixers for part in parts])
 
@@ -182,7 +188,10 @@ def share_of_copies(training: Training) -> float:
     "The share of rows that repeat an earlier one in all columns, if two or more of those are continuous; else 0."
     X = training.X[training.weight > 0] if not training.weight.all() else training.X
     _, first = np.unique(row_hashes(X), return_index=True)
-    columns = np.sort(X[first[:1000]], axis=0)
+    sample: Any = X[first[:1000]]
+    if issparse(sample):  # a column of distinct values has few zeros
+        sample = dense(sample, columns=np.flatnonzero(np.bincount(sample.indices) > len(sample) / 2))
+    columns = np.sort(sample, axis=0)
     is_continuous = (
         (np.mean(columns[1:] > columns[:-1], axis=0) > 0.9) & (columns % 1 > 0).any(axis=0)
         if len(first) > 20

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['NO_LEAF', 'find_leaves', 'sum_values', 'point_batches']
 
-# %% ../../nbs/208_traverse.ipynb #86094b40
+# %% ../../nbs/208_traverse.ipynb #d592ed23
 import numpy as np
 
+from ..data.sparse import SparseRows
 from ..runtime.jit import Array, inline, kernel, unsigned
 from ..runtime.threads import in_parallel, slices
 from .layout import IS_SET, MISSING_RIGHT, Trees, child, column_at
@@ -65,9 +66,8 @@ def _walk(
             else:
                 n_sweeps = _descend(tree, sets, points, d, at, walking, n_sweeps, MISSING_RIGHT | IS_SET)
 
-# %% ../../nbs/208_traverse.ipynb #12d6b467
-def find_leaves(trees: Trees, X: Array, n_threads: int = 1) -> Array:
-    "The `(trees, points)` int32 leaf ids of the rows of the C-ordered float64 matrix `X`."
+# %% ../../nbs/208_traverse.ipynb #475fcfdd
+def _find_dense_leaves(trees: Trees, X: Array, n_threads: int) -> Array:
     leaves, (n, d) = np.empty((trees.n_trees, len(X)), np.int32), X.shape
 
     def walk(piece: tuple[slice, slice]) -> None:
@@ -85,6 +85,100 @@ def find_leaves(trees: Trees, X: Array, n_threads: int = 1) -> Array:
 
 
 _BLOCK, _PIECE = 128, 2**15
+
+# %% ../../nbs/208_traverse.ipynb #a32a5b35
+def _walk_scattered(trees: Trees, X: SparseRows, leaves: Array, points: slice) -> None:
+    "Set `leaves[:, points]`, by way of a few dense rows at a time."
+    first, stop, d = points.start, min(points.stop, len(X)), X.shape[1]
+    batch = min(max(2**15 // d, 32), max(2**21 // d, 1), stop - first)
+    x, walking = np.zeros(batch * d), np.empty(_BLOCK, np.uint32)
+    for begin in range(first, stop, batch):
+        ends = X.indptr[begin : min(begin + batch, stop) + 1]
+        entries, size = slice(ends[0], ends[-1]), (len(ends) - 1) * d
+        places = np.arange(0, size, d).repeat(ends[1:] - ends[:-1]) + X.indices[entries]
+        x[places] = X.data[entries]
+        _walk(trees.roots, trees.nodes, trees.sets, x[:size], d, leaves.view(np.uint32), begin, walking)
+        x[places] = 0
+
+# %% ../../nbs/208_traverse.ipynb #75dd0fdc
+@inline
+def _note_chain(
+    nodes: Array, sets: Array, at: int, last_asker: Array, asker_before: Array, wipe: bool
+) -> int:
+    "List, for each column, the nodes of the chain from `at` that ask about it, or `wipe` the lists. Return its leaf."
+    while nodes[unsigned(at)]["jump"]:
+        column = column_at(nodes, at)
+        asker_before[unsigned(at)], last_asker[column] = last_asker[column], -1 if wipe else at
+        at = child(nodes, sets, at, 0.0)
+    return at
+
+# %% ../../nbs/208_traverse.ipynb #00849c61
+@kernel
+def _walk_chains(nodes: Array, sets: Array, rows: tuple, leaves: Array, scratch: tuple) -> None:
+    "Set the `leaves` of the sparse `rows` in one tree. `last_asker` and `waiting` come, and are left, full of -1."
+    (indptr, indices, data), (last_asker, asker_before, waiting, behind, stack) = rows, scratch
+    for i in range(len(leaves)):
+        behind[i] = i + 1 if i + 1 < len(leaves) else -1
+    waiting[0], stack[0], height = 0, 0, 1
+    while height:
+        height -= 1
+        head = np.int64(stack[height])
+        leaf = _note_chain(nodes, sets, head, last_asker, asker_before, False)
+        i, waiting[head] = waiting[head], -1
+        while i >= 0:
+            leaves_at = goes_to = leaf
+            for entry in range(indptr[i], indptr[i + 1]):
+                at = np.int64(last_asker[unsigned(indices[unsigned(entry)])])
+                while at >= 0:
+                    if at < leaves_at:
+                        reached = child(nodes, sets, at, data[unsigned(entry)])
+                        if reached != child(nodes, sets, at, 0.0):
+                            leaves_at, goes_to = at, reached
+                    at = np.int64(asker_before[unsigned(at)])
+            following, leaves[i] = behind[i], goes_to
+            if nodes[goes_to]["jump"]:
+                if waiting[goes_to] < 0:
+                    stack[height] = goes_to
+                    height += 1
+                behind[i], waiting[goes_to] = waiting[goes_to], i
+            i = following
+        _note_chain(nodes, sets, head, last_asker, asker_before, True)
+
+# %% ../../nbs/208_traverse.ipynb #fbffc3c1
+@kernel
+def _steps_of_zeros(roots: Array, nodes: Array, sets: Array) -> int:
+    "How many questions a row of zeros is asked, in all the trees together."
+    steps = 0
+    for m in range(len(roots) - 1):
+        at = roots[m]
+        while nodes[at]["jump"]:
+            at, steps = child(nodes, sets, at, 0.0), steps + 1
+    return steps
+
+# %% ../../nbs/208_traverse.ipynb #0d806334
+def _find_sparse_leaves(trees: Trees, X: SparseRows, n_threads: int) -> Array:
+    leaves, (n, d) = np.empty((trees.n_trees, len(X)), np.int32), X.shape
+    if n < 8 or _steps_of_zeros(*trees[:3]) <= trees.n_trees * (2 * X.nnz / n + 4):
+        pieces = slices(n, max(-(-n // n_threads), 256))
+        in_parallel(lambda points: _walk_scattered(trees, X, leaves, points), pieces, n_threads)
+        return leaves
+    ends, columns = X.indptr.astype(np.int64), X.indices.astype(np.int32, copy=False)
+
+    def walk(some: slice) -> None:
+        size = np.diff(trees.roots[some.start : some.stop + 1]).max()
+        scratch = tuple(np.full(length, -1, np.int32) for length in (d, size, size, n, size))
+        for root, reached in zip(trees.roots[some], leaves[some]):
+            _walk_chains(trees.nodes[root:], trees.sets, (ends, columns, X.data), reached, scratch)
+
+    in_parallel(walk, slices(trees.n_trees, min(-(-trees.n_trees // n_threads), 2**20 // n + 1)), n_threads)
+    return leaves
+
+# %% ../../nbs/208_traverse.ipynb #9f54d0ac
+def find_leaves(trees: Trees, X: Array, n_threads: int = 1) -> Array:
+    "The `(trees, points)` int32 leaf ids of the rows of `X`, a C-ordered float64 matrix or `SparseRows`."
+    if isinstance(X, SparseRows):
+        return _find_sparse_leaves(trees, X, n_threads)
+    return _find_dense_leaves(trees, X, n_threads)
 
 # %% ../../nbs/208_traverse.ipynb #9e547289
 @kernel
