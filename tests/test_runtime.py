@@ -93,6 +93,28 @@ def test_a_full_disk_only_costs_the_cache(toy):
     assert [toy(no_room), toy(), toy()] == ["14 compiled", "14 compiled", "14 loaded"]
 
 
+# Permissions would not stop root, who often runs the tests in a container.
+READ_ONLY = """
+import errno, os, sys
+
+def refuse(event, arguments):
+    if event == "open" and "__pycache__" in str(arguments[0]) and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+sys.addaudithook(refuse)
+"""
+
+
+def test_a_read_only_image_is_read_and_another_processor_compiles_beside_it(toy, tmp_path):
+    def ask(before="", **variables):
+        home = dict.fromkeys(["XDG_CACHE_HOME", "HOME"], str(tmp_path / "home"))
+        return run(before + ASK, tmp_path, NUMBA_CACHE_DIR="", **home, **variables)
+
+    assert [ask(), ask(READ_ONLY)] == ["14 compiled", "14 loaded"]
+    assert [ask(READ_ONLY, NUMBA_CPU_NAME="generic") for _ in range(2)] == ["14 compiled", "14 loaded"]
+    assert len(list(tmp_path.glob("treeweights_nb/__pycache__/*.nbc"))) == 1
+
+
 def test_cache_files_have_short_names_and_serve_the_next_process(tmp_path):
     code = """
 from numba.core import event

@@ -6,8 +6,7 @@
 __all__ = ['Array', 'OPTIONS', 'helper', 'inline', 'unsigned', 'is_ours', 'kernel', 'as_floats', 'is_interactive', 'share',
            'shared_type', 'address_of', 'call']
 
-# %% ../../nbs/901_jit.ipynb #db304442
-import contextlib
+# %% ../../nbs/901_jit.ipynb #d6e5a107
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, dataclass_transform
@@ -27,6 +26,7 @@ from numba.extending import (
 )
 
 from .cache import KernelCache, digest
+from .compiler import HelperCompiler, KernelCompiler
 
 Array = np.ndarray
 OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -43,21 +43,21 @@ def _needs_compiler(*arguments: Any) -> NoReturn:
         "compiled code. Unset that variable and start Python again."
     )
 
-# %% ../../nbs/901_jit.ipynb #5787dbff
+# %% ../../nbs/901_jit.ipynb #2f392bd9
 def kernel(function: Callable, *plugged_in: Callable) -> Any:
     "Compile `function` on its first call from Python. `plugged_in` are functions that it calls without importing them."
     if numba.config.DISABLE_JIT:
         return _needs_compiler
-    compiled = numba.njit(**OPTIONS)(function)
+    compiled = numba.njit(pipeline_class=KernelCompiler, **OPTIONS)(function)
     if all(map(is_ours, (function, *plugged_in))):
-        # Numba raises when no folder is writable; the kernel then compiles once per process.
-        with contextlib.suppress(RuntimeError):
-            compiled._cache = KernelCache(function, *plugged_in)
+        compiled._cache = KernelCache(function, *plugged_in)
     return compiled
 
-# %% ../../nbs/901_jit.ipynb #b11ea8aa
-helper: Callable[[Callable], Any] = register_jitable(**OPTIONS)
-inline: Callable[[Callable], Any] = register_jitable(forceinline=True, **OPTIONS)
+# %% ../../nbs/901_jit.ipynb #11c65ef9
+helper: Callable[[Callable], Any] = register_jitable(pipeline_class=HelperCompiler, **OPTIONS)
+inline: Callable[[Callable], Any] = register_jitable(
+    pipeline_class=HelperCompiler, forceinline=True, **OPTIONS
+)
 
 # Numba tests a signed index for being negative at every use, so hot loops index with these.
 unsigned: Any = np.uint64
