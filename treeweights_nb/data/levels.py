@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['spelling_key', 'match_levels', 'choose_spellings']
 
-# %% ../../nbs/804_text_levels.ipynb #9c2915c6
+# %% ../../nbs/804_text_levels.ipynb #bfb97ddf
 import re
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import lru_cache
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from .text import MARKER, narrow, spelt_number, tidy
+from ..support.notices import warn
 
 # %% ../../nbs/804_text_levels.ipynb #888ed749
 def spelling_key(value: Any) -> Any:
@@ -60,7 +60,7 @@ def _is_word(text: str) -> bool:
     is_regular = all(run[1:] == run[1:].lower() or run.isupper() for run in runs)
     return is_regular and any(len(run) > 2 or run.lower() == "no" for run in runs)
 
-# %% ../../nbs/804_text_levels.ipynb #e98bd196
+# %% ../../nbs/804_text_levels.ipynb #78286ada
 def choose_spellings(texts: list, codes: np.ndarray, where: str, is_declared: bool) -> list[str | None]:
     """For each of a column's distinct `texts`, the one that names its level; None if it is missing or unused."""
     counts: Counter = Counter()
@@ -82,9 +82,8 @@ def choose_spellings(texts: list, codes: np.ndarray, where: str, is_declared: bo
         if len(names) > 1:
             doubtful.append(sorted(names.values()))
     if doubtful and not is_declared:
-        warnings.warn(
+        warn(
             f"{where} holds {min(doubtful)}, which differ only in spelling but count as different labels. "
-            "Give them one spelling, or a categorical dtype if they do differ.",
-            stacklevel=5,
+            "Give them one spelling, or a categorical dtype if they do differ."
         )
     return list(map(name_of.get, texts))

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['read_response', 'read_labels', 'read_weights', 'class_weights', 'read_groups', 'check_same_rows']
 
-# %% ../../nbs/805_responses.ipynb #70d2564b
+# %% ../../nbs/805_responses.ipynb #5006eca2
 import math
-import warnings
 from collections.abc import Mapping
 from decimal import Decimal
 from difflib import get_close_matches
@@ -22,6 +21,7 @@ from .columns import KINDS, distinct_values, is_categorical, is_missing, read_co
 from .frames import Table, open_table, pandas_index
 from .levels import choose_spellings, match_levels
 from .text import parse_numbers, quote_culprit
+from ..support.notices import warn
 
 # %% ../../nbs/805_responses.ipynb #87495472
 def _open_target(data: Any, n_rows: int, name: str) -> Table:
@@ -60,7 +60,7 @@ def _read_numbers(table: Table, name: str, advice: str = "") -> np.ndarray:
     _refuse_rows(np.isinf(numbers), name, "infinity")
     return numbers
 
-# %% ../../nbs/805_responses.ipynb #637e557c
+# %% ../../nbs/805_responses.ipynb #bf82078a
 def read_response(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
     """A numeric response as a new C-ordered float64 array, (n,) or (n, outputs) as it was given."""
     table = _open_target(y, n_rows, name)
@@ -76,7 +76,7 @@ def read_response(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
         message = (
             f"The last value of {name}, {last:g}, is the sum of the others. Drop that row if it holds totals."
         )
-        warnings.warn(message, stacklevel=2)
+        warn(message)
     return response[:, 0] if table.is_flat else response
 
 # %% ../../nbs/805_responses.ipynb #d2975dc7
@@ -119,7 +119,7 @@ def _class_array(labels: list, series: Any) -> np.ndarray:
             return numbers
     return np.fromiter(labels, dtype=object, count=len(labels))
 
-# %% ../../nbs/805_responses.ipynb #9e69461f
+# %% ../../nbs/805_responses.ipynb #6f94b405
 def read_labels(y: Any, n_rows: int, known: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes that occur in `y`, and each row's position among them as int64.
 
@@ -132,7 +132,7 @@ def read_labels(y: Any, n_rows: int, known: np.ndarray | None = None) -> tuple[n
         )
     if not table.is_flat:
         message = "A column-vector y was passed when a 1d array was expected. Pass y with shape (n_samples,)."
-        warnings.warn(message, DataConversionWarning, stacklevel=2)
+        warn(message, DataConversionWarning)
     series = table.column(0)
     values, codes = _distinct_labels(series, "y", "a missing value (NaN)")
     _check_labels(values, codes)

@@ -6,11 +6,10 @@
 __all__ = ['assemble_points', 'open_rows', 'align_columns', 'encode_column', 'build_frame', 'find_column', 'Schema', 'read_table',
            'row_labels']
 
-# %% ../../nbs/801_schema.ipynb #807a2a72
+# %% ../../nbs/801_schema.ipynb #31196333
 import datetime as dt
 import math
 import sys
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -47,6 +46,7 @@ from treeweights_nb.data.text import (
     spelt_number,
     tidy,
 )
+from ..support.notices import warn
 
 # %% ../../nbs/801_schema.ipynb #d4d19823
 _FAR = 2.0**333
@@ -163,7 +163,7 @@ def align_columns(table: Table, schema: "Schema", model_name: str) -> list[int]:
         )
     return list(range(schema.n_features))
 
-# %% ../../nbs/801_schema.ipynb #3ae91b8e
+# %% ../../nbs/801_schema.ipynb #dae8c558
 def _encode_levels(
     column: Column, code_of: dict, where: str, model_name: str, is_abridged: bool
 ) -> np.ndarray:
@@ -173,10 +173,9 @@ def _encode_levels(
     if new and not is_abridged and len(rows := np.flatnonzero(np.isin(column.codes, new))):
         value = column.values[column.codes[rows[0]]]
         example = value if column.kind in ("text", "number") else _describe_value(value, column.kind, None)
-        warnings.warn(
+        warn(
             f"{where} holds categories that {model_name} was not fitted on, such as {example!r}, in "
-            f"{len(rows)} of {len(column.codes)} row(s). They count as missing.",
-            stacklevel=6,
+            f"{len(rows)} of {len(column.codes)} row(s). They count as missing."
         )
     return column.spread(codes)
 

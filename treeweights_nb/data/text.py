@@ -6,15 +6,15 @@
 __all__ = ['MARKER', 'tidy', 'narrow', 'is_gap', 'spelt_number', 'parse_numbers', 'are_codes', 'parse_dates', 'quote_culprit',
            'check_text']
 
-# %% ../../nbs/804_text.ipynb #3bac6088
+# %% ../../nbs/804_text.ipynb #159a33f6
 import datetime as dt
 import re
 import unicodedata
-import warnings
 
 import numpy as np
 
 from .columns import Column, to_seconds
+from ..support.notices import warn
 
 # %% ../../nbs/804_text.ipynb #43673bc0
 def tidy(text: str | None) -> str | None:
@@ -118,7 +118,7 @@ def quote_culprit(column: Column) -> str:
             return f" One of its values is {text!r}."
     return ""
 
-# %% ../../nbs/804_text.ipynb #e94ad2d8
+# %% ../../nbs/804_text.ipynb #8a60b04f
 def check_text(column: Column, where: str) -> None:
     """Refuse measurements that arrived as text, and warn of text that may have been meant otherwise."""
     sample = sorted(set(filter(None, column.values)))
@@ -145,8 +145,7 @@ def check_text(column: Column, where: str) -> None:
         content = "text that mostly occurs only once"
     else:
         return
-    warnings.warn(
+    warn(
         f"{where} holds {content}, such as {(words or filled)[0]!r}, and each value counts as an unordered "
-        f"category. Convert it to numbers or dates, drop it if it only names the rows, {remedy}",
-        stacklevel=5,
+        f"category. Convert it to numbers or dates, drop it if it only names the rows, {remedy}"
     )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Training', 'read_training', 'row_hashes', 'share_of_copies']
 
-# %% ../../nbs/800_training.ipynb #f7855f82
+# %% ../../nbs/800_training.ipynb #69e9cec4
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from .frames import MAX_ROWS, open_table
+from .frames import MAX_COLUMNS, MAX_ROWS, open_table
 from treeweights_nb.data.responses import (
     check_same_rows,
     class_weights,
@@ -23,11 +23,11 @@ from treeweights_nb.data.responses import (
     read_weights,
 )
 from .schema import Schema, read_table, row_labels
-from .sparse import dense
+from .sparse import SparseRows, dense, map_entries, sparse_rows
 from ..runtime.jit import Array
-from ..storage.record import Record, require
+from ..storage.record import Record, prefixed, require
 
-# %% ../../nbs/800_training.ipynb #da793267
+# %% ../../nbs/800_training.ipynb #811de01b
 @dataclass(frozen=True)
 class Training:
     "The rows given to `fit`, checked and encoded."
@@ -95,7 +95,6 @@ class Training:
 
     def write(self) -> dict[str, Any]:
         names = (
-            "X",
             "y",
             "weight",
             "flat_y",
@@ -111,13 +110,13 @@ class Training:
             "labels.classes": self.classes,
             "labels.rows": self.index,
         }
-        return labels | {f"training.{name}": getattr(self, name) for name in names}
+        return labels | _write_points(self.X) | {f"training.{name}": getattr(self, name) for name in names}
 
     @classmethod
     def read(cls, record: Record) -> Self:
         training = cls(
             Schema.from_json(record.value("training.schema", dict)),
-            record.array("training.X", np.float64, "rows columns"),
+            _read_points(record),
             record.array("training.y", np.float64, "rows responses"),
             record.array("training.weight", np.float64, "rows"),
             record.array("labels.classes", None, "classes", optional=True),
@@ -199,10 +198,33 @@ def share_of_copies(training: Training) -> float:
     )
     return 1 - len(first) / len(X) if np.count_nonzero(is_continuous) > 1 else 0.0
 
-# %% ../../nbs/800_training.ipynb #596463f5
-def _are_codes(values: Array, count: int) -> bool:
-    "Whether each value is one of 0 to `count - 1`, or NaN."
-    return not ((values < 0) | (values >= count) | (np.floor(values) < values)).any()
+# %% ../../nbs/800_training.ipynb #3b4598e8
+def _write_points(X: Any) -> dict[str, Any]:
+    if not isinstance(X, SparseRows):
+        return {"training.X": X}
+    parts = {"width": X.shape[1], "starts": X.indptr, "columns": X.indices, "values": X.data}
+    return {"training.X": None} | prefixed("training.X", parts)
+
+
+def _read_points(record: Record) -> Any:
+    if (X := record.array("training.X", np.float64, "rows columns", optional=True)) is not None:
+        return X
+    width, starts = (
+        record.value("training.X.width", int),
+        record.array("training.X.starts", np.int64, "rows+1"),
+    )
+    columns = record.array("training.X.columns", np.int64, "entries")
+    values = record.array("training.X.values", np.float64, "entries")
+    require(record.has_rows and 0 < width <= MAX_COLUMNS, "training.X has no valid shape")
+    require(
+        starts[-1] == len(values) and (np.diff(starts) >= 0).all(), "training.X.starts does not divide it"
+    )
+    return sparse_rows(csr_array((values, columns, starts), (len(starts) - 1, width)))
+
+# %% ../../nbs/800_training.ipynb #c5d12729
+def _are_no_codes(values: Array, count: Any) -> Array:
+    "Which values are neither one of 0 to `count - 1`, nor NaN."
+    return (values < 0) | (values >= count) | (np.floor(values) < values)
 
 
 def _check_shapes(training: Training) -> None:
@@ -218,9 +240,11 @@ def _check_shapes(training: Training) -> None:
 
 def _check_rows(training: Training) -> None:
     X, y, n_levels = training.X, training.y, training.schema.n_levels
-    require(not np.isinf(X).any(), "training.X holds infinity")
-    for j in np.flatnonzero(n_levels):
-        require(_are_codes(X[:, j].copy(), n_levels[j]), f"column {j} holds a code that has no category")
+    require(not np.isinf(X.data if issparse(X) else X).any(), "training.X holds infinity")
+    if len(categorical := np.flatnonzero(n_levels)):
+        counts = n_levels[categorical]
+        strays = map_entries(lambda codes, k: _are_no_codes(codes, counts[k]), X[:, categorical]).sum(axis=0)
+        require(not strays.any(), f"column {categorical[strays.argmax()]} holds a code that has no category")
     require(np.isfinite(y).all(), "training.y must be finite")
     for weight in (training.weight, training.sample_weight):
         require(
@@ -228,7 +252,8 @@ def _check_rows(training: Training) -> None:
             "weights must be finite and not negative",
         )
     require(
-        training.groups is None or _are_codes(training.groups, len(X)), "a group's number is out of range"
+        training.groups is None or not _are_no_codes(training.groups, len(X)).any(),
+        "a group's number is out of range",
     )
     if training.classes is not None:
-        require(_are_codes(y, training.n_classes), "training.y holds a number that has no class")
+        require(~_are_no_codes(y, training.n_classes), "training.y holds a number that has no class")

@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['NO_WEIGHTS', 'Fit']
 
-# %% ../../nbs/400_fit.ipynb #5e20f497
-import warnings
+# %% ../../nbs/400_fit.ipynb #2b016f44
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -17,6 +16,7 @@ from .calibration import Calibration
 from .sums import LeafSums
 from ..runtime.jit import Array
 from ..storage.record import Record, prefixed
+from ..support.notices import warn
 from ..trees.layout import Trees
 from ..trees.partition import Partition
 from ..trees.traversal import NO_LEAF
@@ -24,7 +24,7 @@ from ..weights.bags import Bags, UndefinedRows, require_bags
 from ..weights.lazy import LazyMatrix
 from ..weights.similarity import out_of_bag_similarity, similarity_matrix
 
-# %% ../../nbs/400_fit.ipynb #88e4268c
+# %% ../../nbs/400_fit.ipynb #599ffea9
 @dataclass(frozen=True)
 class Fit:
     "What every fitted model holds. Each kind adds its own fields."
@@ -98,11 +98,10 @@ class Fit:
         if self.training.groups is None and "copies" not in self.memo:
             self.memo["copies"] = share = share_of_copies(self.training)
             if share > 0.1:
-                warnings.warn(
+                warn(
                     f"{share:.0%} of the training rows are exact copies of others. Out-of-bag results, intervals and "
                     "standard errors take rows for independent, and will be too good. Pass groups= to fit, with one "
-                    "label for all the rows that belong together, or drop the copies.",
-                    stacklevel=5,
+                    "label for all the rows that belong together, or drop the copies."
                 )
         return bags
 
