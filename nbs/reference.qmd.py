@@ -18,6 +18,7 @@ print(
             tw.RandomForest,
             tw.GradientBoosting,
             tw.CausalForest,
+            tw.SurvivalForest,
             adopt.AdoptedForest,
             adopt.AdoptedBooster,
         ],
