@@ -222,7 +222,8 @@ def test_permutation_rises_equal_those_from_the_leaves(settings):
         return ((W @ truth / W.sum(axis=1, keepdims=True) - truth) ** 2).sum(axis=1) / 2
 
     expected = [loss(X.assign(**{name: X[name].to_numpy()[donors]})) - loss(X) for name in X]
-    assert_allclose(loss_rises(model.fit_, np.arange(N), [donors], 1), expected, atol=1e-12)
+    rises = loss_rises(model.fit_, np.arange(N), [donors], np.arange(X.shape[1]), loss(X), 1)
+    assert_allclose(rises, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("class_weight", [None, "balanced"])

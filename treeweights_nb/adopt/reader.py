@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['Reader', 'ForeignPartition', 'NoSplits', 'Rebuilt', 'witnesses', 'Replay', 'compare']
 
-# %% ../../nbs/652_foreign_models.ipynb #79f11abb
+# %% ../../nbs/652_foreign_models.ipynb #bce0d5dd
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils.class_weight import compute_sample_weight
 
 from .rows import ForeignSchema
@@ -57,7 +58,7 @@ class Reader:
         "Our state for these splits, with leaves filled by the `training` rows."
         raise NotImplementedError
 
-# %% ../../nbs/652_foreign_models.ipynb #9c9ea701
+# %% ../../nbs/652_foreign_models.ipynb #077319c9
 @dataclass(frozen=True)
 class ForeignPartition(Partition):
     "The leaves of another library's trees, under its own ids."
@@ -77,7 +78,10 @@ class ForeignPartition(Partition):
 
     def leaves_as(self, dtype: Any, X: Array, n_threads: int) -> Array:
         leaves = np.empty((self.n_trees, len(X)), dtype)
-        for rows in slices(len(X), max(2**22 // self.n_trees, 4096)):  # their answer should stay in the cache
+        batch = max(2**22 // self.n_trees, 4096)  # their answer should stay in the cache
+        if issparse(X) and self.schema.container != "sparse":  # they must be shown these points dense
+            batch = min(batch, 2**24 // X.shape[1])
+        for rows in slices(len(X), batch):
             found = self.reader.leaves(self.prepared(self.schema.restore(X[rows])), n_threads)
             leaves[:, rows] = np.reshape(found, (-1, self.n_trees)).astype(dtype, copy=False).T
         return leaves

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['Codebook', 'ForeignSchema', 'read_foreign_schema']
 
-# %% ../../nbs/651_foreign_rows.ipynb #5679d666
+# %% ../../nbs/651_foreign_rows.ipynb #4c40bc4e
 import math
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count, repeat
 from numbers import Real
 from typing import Any
@@ -20,15 +21,9 @@ from narwhals import dependencies as libraries
 from scipy.sparse import csr_matrix, issparse
 
 from ..data.columns import from_seconds, is_missing
-from ..data.frames import as_native, open_table
-from treeweights_nb.data.schema import (
-    Schema,
-    align_columns,
-    assemble_points,
-    encode_column,
-    open_rows,
-    read_table,
-)
+from ..data.frames import Table, as_native, open_table
+from ..data.schema import Schema, read_table
+from ..data.sparse import dense, sparse_rows
 from ..runtime.jit import Array
 
 # %% ../../nbs/651_foreign_rows.ipynb #2f16efb3
@@ -107,7 +102,7 @@ def _other_column(values: Array, dtype: Any, library: Any) -> Any:
             return cast
     return series
 
-# %% ../../nbs/651_foreign_rows.ipynb #2200ed17
+# %% ../../nbs/651_foreign_rows.ipynb #53a33f4f
 @dataclass(frozen=True, kw_only=True)
 class ForeignSchema(Schema):
     "A schema whose points can be turned back into the table that they came from."
@@ -118,29 +113,30 @@ class ForeignSchema(Schema):
     titles: tuple  # the column labels, which pandas allows to be anything
     is_flat: bool
 
-    def encode(self, X: Any, model_name: str = "the model") -> Array:
-        X = X.toarray() if issparse(X) else X
-        if not self.codebooks:
-            return super().encode(X, model_name)
-        table = open_rows(X, self.names, self.n_features, model_name)
-        sources, columns = align_columns(table, self, model_name), {}
-        for j, source in enumerate(sources):
-            if j in self.codebooks:
-                columns[j] = self.codebooks[j].encode(_cells(table.column(source)))
-            elif j in self._converted or not table.is_numeric[source]:
-                columns[j] = encode_column(self, table.column(source), j, model_name)
-        return assemble_points(table, sources, columns, self)
+    @cached_property
+    def _converted(self) -> frozenset[int]:
+        return frozenset(
+            j for j, kind in enumerate(self.kinds) if j in self.codebooks or kind not in ("number", "empty")
+        )
+
+    def _look_up(self, table: Table, sources: list[int]) -> dict[int, Array]:
+        return {}  # it would make all kinds of gap one
+
+    def _encode_column(self, series: Any, j: int, model_name: str) -> Array:
+        if j in self.codebooks:
+            return self.codebooks[j].encode(_cells(series))
+        return super()._encode_column(series, j, model_name)
 
     def restore(self, points: Array) -> Any:
         "The encoded `points` as a table of the kind that the model was adopted with."
-        low, high = self._limits
-        if (points == low).any() or (points == high).any():
-            points = np.where(points == low, -np.inf, np.where(points == high, np.inf, points))
-        if self.container in ("array", "sparse") and not self.codebooks and len(set(self.dtypes)) == 1:
+        points = self.with_infinity(sparse_rows(points) if self.container == "sparse" else dense(points))
+        if self.container == "sparse":
+            matrix = csr_matrix(points)
+            matrix.data = _narrowed(matrix.data, self.dtypes[0])
+            return matrix
+        if self.container == "array" and not self.codebooks and len(set(self.dtypes)) == 1:
             matrix = _narrowed(points, self.dtypes[0])
-            return (
-                csr_matrix(matrix) if self.container == "sparse" else matrix[:, 0] if self.is_flat else matrix
-            )
+            return matrix[:, 0] if self.is_flat else matrix
         if self.container == "pandas":
             columns = map(self._for_pandas, count(), np.ascontiguousarray(points.T))
             frame = libraries.get_pandas().DataFrame(dict(zip(self.titles, columns)))
@@ -181,10 +177,15 @@ def _needs_codebook(column: Any) -> bool:
         return not all(issubclass(kind, Real) and kind is not bool for kind in set(map(type, column)))
     return column.dtype.kind in "UST"
 
-# %% ../../nbs/651_foreign_rows.ipynb #9a6f65b9
+# %% ../../nbs/651_foreign_rows.ipynb #151c458c
 def read_foreign_schema(X: Any) -> ForeignSchema:
     "The schema of the table that another library's model was fitted on."
-    native = X.toarray() if issparse(X) else as_native(X)
+    if issparse(X):
+        schema = replace(read_table(X)[0])  # without what it has cached
+        return ForeignSchema(
+            **vars(schema), codebooks={}, dtypes=(X.dtype,), container="sparse", titles=(), is_flat=False
+        )
+    native = as_native(X)
     table = open_table(native)
     columns = [table.column(j) for j in range(table.shape[1])]
     titles: Any = table.names or range(len(columns))
@@ -212,5 +213,5 @@ def read_foreign_schema(X: Any) -> ForeignSchema:
     )
     return ForeignSchema(
         **vars(plain), codebooks=books, dtypes=tuple(dtypes), titles=tuple(titles), is_flat=table.is_flat,
-        container="sparse" if issparse(X) else table.library or "array",
+        container=table.library or "array",
     )  # fmt: skip

@@ -6,7 +6,7 @@
 __all__ = ['MAX_ROWS', 'MAX_COLUMNS', 'EXACT_INTEGERS', 'Table', 'as_array', 'column_names', 'as_native', 'open_table',
            'pandas_index']
 
-# %% ../../nbs/802_frames.ipynb #d7793eb8
+# %% ../../nbs/802_frames.ipynb #313dcd37
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -19,6 +19,8 @@ import numpy as np
 from narwhals import dependencies as libraries
 from scipy.sparse import csc_array, issparse
 
+from .columns import holds_plain_numbers
+from .lookup import Stack, stack_cells, stack_frame, stack_pandas
 from .sparse import EVERY, from_columns
 
 # %% ../../nbs/802_frames.ipynb #8d181599
@@ -26,7 +28,7 @@ MAX_ROWS = 2**30 - 1
 MAX_COLUMNS = 2**29
 EXACT_INTEGERS = 2.0**53  # float64 holds every integer up to here
 
-# %% ../../nbs/802_frames.ipynb #9ff55596
+# %% ../../nbs/802_frames.ipynb #da4522ae
 class Table(NamedTuple):
     """A container of rows and columns that has not been read yet."""
 
@@ -34,7 +36,7 @@ class Table(NamedTuple):
     column: Callable[[int], Any]  # the column at a position, as an array or a narwhals series
     is_numeric: Sequence[bool]  # per column, whether it holds numbers that a block keeps exactly
     block: Any  # positions of numeric columns, or EVERY -> a 2-D array of them, which may be a view
-    cells: Callable[[list[int]], Any]  # positions -> a list of Python values for each
+    stack: Callable[[list[int]], Stack] | None  # positions -> all their values at once, where that is quick
     names: tuple[str, ...] | None = None
     library: str | None = None
     is_flat: bool = False  # whether the input was 1-D, and is shown as one column
@@ -76,20 +78,20 @@ def as_array(data: Any, name: str) -> np.ndarray:
             return np.array(data, dtype=object)
     return array
 
-# %% ../../nbs/802_frames.ipynb #cf13c047
+# %% ../../nbs/802_frames.ipynb #9de48441
 def _open_array(array: np.ndarray, name: str) -> Table:
     """View a plain, masked or structured array as a table."""
     _check_shape(array.shape, name)
     if (fields := array.dtype.names) and array.ndim == 1:
         shape, is_numeric = (len(array), len(fields)), [False] * len(fields)
-        return Table(shape, lambda j: array[fields[j]], is_numeric, None, lambda _: [], fields)
+        return Table(shape, lambda j: array[fields[j]], is_numeric, None, None, fields)
     grid: Any = array[:, None] if array.ndim == 1 else array
     is_numeric = [array.dtype.kind in "biuf" and not np.ma.is_masked(array)] * grid.shape[1]
-    column, cells = lambda j: grid[:, j], lambda columns: grid[:, columns].T.tolist()
+    column, stack = lambda j: grid[:, j], lambda columns: stack_cells(grid[:, columns].T.tolist())
     is_all_text = array.dtype.kind in "UST"
-    return Table(grid.shape, column, is_numeric, column, cells, None, None, array.ndim == 1, is_all_text)
+    return Table(grid.shape, column, is_numeric, column, stack, None, None, array.ndim == 1, is_all_text)
 
-# %% ../../nbs/802_frames.ipynb #a4d42679
+# %% ../../nbs/802_frames.ipynb #f32aef50
 def _open_sparse(matrix: Any, name: str) -> Table:
     """View a SciPy matrix or array as a table."""
     _check_shape(matrix.shape, name)
@@ -100,7 +102,7 @@ def _open_sparse(matrix: Any, name: str) -> Table:
         lambda j: by_column()[:, j : j + 1].toarray().ravel(),
         [grid.dtype.kind in "biuf"] * grid.shape[1],
         lambda columns: grid if columns is EVERY else by_column()[:, columns],
-        lambda _: [],
+        None,
         is_flat=matrix.ndim == 1,
         is_sparse=True,
     )
@@ -116,24 +118,34 @@ def column_names(labels: list, name: str) -> tuple[str, ...] | None:
         raise ValueError(f"{name} has duplicate column names: {repeated[:10]}. Rename or drop the repeats.")
     return names
 
-# %% ../../nbs/802_frames.ipynb #3d3ff66f
+# %% ../../nbs/802_frames.ipynb #11a66e74
+_IN_BLOCKS = {"Float64", "Float32", "Int64", "Int32", "Int16", "Int8", "UInt32", "UInt16", "UInt8"}
+
+
 def _open_frame(frame: nw.DataFrame) -> Table:
     """View a frame as a table."""
     names, library = tuple(frame.columns), str(frame.implementation)
     # narwhals names its dtypes as polars does, whose own list is quicker to get.
     dtypes = getattr(frame.to_native(), "dtypes", None) or frame.schema.values()
-    is_numeric = [type(dtype).__name__ in ("Float64", "Float32", "Int64", "Int32") for dtype in dtypes]
+    is_numeric = [type(dtype).__name__ in _IN_BLOCKS for dtype in dtypes]
+
+    def block(columns: Any) -> np.ndarray:
+        part = frame if columns is EVERY else frame[:, columns]
+        return (
+            np.array(part.rows(), np.float64) if len(part) <= 4 else part.to_numpy()
+        )  # which casts column by column
+
     return Table(
         frame.shape,
         lambda j: frame.get_column(names[j]),
         is_numeric,
-        lambda columns: (frame if columns is EVERY else frame[:, columns]).to_numpy(),
-        lambda columns: frame[:, columns].to_dict(as_series=False).values(),
+        block,
+        lambda columns: stack_frame(frame[:, columns]),
         names,
         library,
     )
 
-# %% ../../nbs/802_frames.ipynb #95c5b44d
+# %% ../../nbs/802_frames.ipynb #d4300455
 def _open_pandas(frame: Any, name: str) -> Table:
     """View a pandas frame as a table."""
     labels, dtypes = frame.columns.tolist(), frame.dtypes.tolist()
@@ -149,7 +161,7 @@ def _open_pandas(frame: Any, name: str) -> Table:
         column,
         [numpy and dtype.kind in "biuf" for numpy, dtype in zip(is_numpy, dtypes)],
         lambda columns: (frame if columns is EVERY else frame.take(columns, axis=1)).to_numpy(np.float64),
-        lambda columns: frame.take(columns, axis=1).to_numpy(object).T.tolist(),
+        lambda columns: stack_pandas([frame[labels[j]].array for j in columns]),
         column_names(labels, name),
         "pandas",
     )
@@ -182,7 +194,20 @@ def _with_sparse_columns(table: Table, frame: Any, is_sparse: list[bool]) -> Tab
     is_numeric = [numeric or omits for numeric, omits in zip(table.is_numeric, omits_zeros)]
     return table._replace(is_numeric=is_numeric, block=block, is_sparse=True)
 
-# %% ../../nbs/802_frames.ipynb #59479a5e
+# %% ../../nbs/802_frames.ipynb #4c1bf3b9
+def _open_lists(lists: list[list], names: tuple[str, ...] | None, name: str) -> Table:
+    """View lists of equal length as the columns of a table."""
+    _check_shape(shape := (len(lists[0]), len(lists)), name)
+    return Table(
+        shape,
+        lambda j: np.fromiter(lists[j], object),
+        list(map(holds_plain_numbers, lists)),
+        lambda columns: np.array(lists if columns is EVERY else [lists[j] for j in columns], np.float64).T,
+        lambda columns: stack_cells(lists[j] for j in columns),
+        names,
+    )
+
+# %% ../../nbs/802_frames.ipynb #0e409db6
 def _open_records(data: Any, name: str) -> Table:
     """View a dictionary, or a list of dictionaries, as a table."""
     if not isinstance(data, Mapping):
@@ -191,6 +216,8 @@ def _open_records(data: Any, name: str) -> Table:
         data = {key: [row.get(key) for row in data] for key in dict.fromkeys(chain.from_iterable(data))}
     elif not all(np.iterable(value) and not isinstance(value, (str, bytes)) for value in data.values()):
         data = {key: [value] for key, value in data.items()}
+    if all(type(values) is list for values in data.values()) and len(set(map(len, data.values()))) == 1:
+        return _open_lists(list(data.values()), column_names(list(data), name), name)
     columns = (
         np.fromiter(values, object) if isinstance(values, list) else values for values in data.values()
     )
@@ -198,7 +225,7 @@ def _open_records(data: Any, name: str) -> Table:
     if len({table.shape for table in tables}) != 1 or not all(table.is_flat for table in tables):
         raise ValueError(f"{name} must have at least one key, and the same number of values for each.")
     shape, names = (tables[0].shape[0], len(tables)), column_names(list(data), name)
-    return Table(shape, lambda j: tables[j].column(0), [False] * len(tables), None, lambda _: [], names)
+    return Table(shape, lambda j: tables[j].column(0), [False] * len(tables), None, None, names)
 
 # %% ../../nbs/802_frames.ipynb #344536b0
 def as_native(data: Any) -> Any:

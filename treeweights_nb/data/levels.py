@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['spelling_key', 'match_levels', 'choose_spellings']
 
-# %% ../../nbs/804_text_levels.ipynb #bfb97ddf
+# %% ../../nbs/804_text_levels.ipynb #5fc4785b
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from .text import MARKER, narrow, spelt_number, tidy
+from .text import MARKER, are_plain, narrow, spelt_number, tidy
 from ..support.notices import warn
 
 # %% ../../nbs/804_text_levels.ipynb #888ed749
@@ -60,23 +61,46 @@ def _is_word(text: str) -> bool:
     is_regular = all(run[1:] == run[1:].lower() or run.isupper() for run in runs)
     return is_regular and any(len(run) > 2 or run.lower() == "no" for run in runs)
 
-# %% ../../nbs/804_text_levels.ipynb #78286ada
+# %% ../../nbs/804_text_levels.ipynb #38612f59
+def _markers(texts: list[str]) -> set[str]:
+    """Those of a column's distinct `texts` that stand for a missing value."""
+    markers = set(compress(texts, map(MARKER.fullmatch, texts if are_plain(texts) else map(narrow, texts))))
+    if len(markers) < len(texts) and all(
+        text in markers or re.fullmatch(r"\s*[A-Z]{2}\s*", text) for text in texts
+    ):
+        return {text for text in markers if text.strip() != "NA"}
+    return markers
+
+# %% ../../nbs/804_text_levels.ipynb #435a79f4
+def _alike(texts: list[str]) -> list[list[str]]:
+    """The groups of two or more `texts` that share a key."""
+    if are_plain(texts):  # most such columns have none, which a rougher key shows for all the texts at once
+        joined = "\n".join(texts).lower()
+        rough = joined.translate(str.maketrans("", "", "_ .")).split("\n")
+        could_be_number = re.search(r"\n([-+.\de]+|[-+]?inf|[-+]?infinity|true|false)\n", f"\n{joined}\n")
+        if not could_be_number and len(set(rough)) == len(texts):
+            return []
+    groups = defaultdict(list)
+    for text in texts:
+        groups[spelling_key(text)].append(text)
+    return [group for group in groups.values() if len(group) > 1]
+
+# %% ../../nbs/804_text_levels.ipynb #ff081143
 def choose_spellings(texts: list, codes: np.ndarray, where: str, is_declared: bool) -> list[str | None]:
     """For each of a column's distinct `texts`, the one that names its level; None if it is missing or unused."""
-    counts: Counter = Counter()
+    counts: dict[str, int] = {}
     for text, count in zip(texts, np.bincount(codes + 1, minlength=len(texts) + 1)[1:].tolist()):
-        if count and tidy(text):
-            counts[text] += count
-    markers = set() if is_declared else {text for text in counts if MARKER.fullmatch(narrow(text))}
-    if (labels := counts.keys() - markers) and all(re.fullmatch(r"\s*[A-Z]{2}\s*", text) for text in labels):
-        markers = {text for text in markers if text.strip() != "NA"}
-    alike = defaultdict(list)
-    for text in sorted(counts.keys() - markers, key=lambda text: (-counts[text], text != narrow(text), text)):
-        alike[spelling_key(text)].append(text)
-    name_of, doubtful = {}, []
-    for spellings in alike.values():
-        is_one = len(spellings) == 1 or all(_is_word(narrow(text)) for text in spellings)
-        names: dict = {}
+        if count and text and not text.isspace():
+            counts[text] = counts.get(text, 0) + count
+    for marker in () if is_declared else _markers(list(counts)):
+        del counts[marker]
+    groups = _alike(list(counts))
+    if not groups and len(counts) == len(texts):
+        return texts
+    name_of, doubtful = dict(zip(counts, counts)), []
+    for spellings in groups:
+        spellings.sort(key=lambda text: (-counts[text], text != narrow(text), text))
+        is_one, names = all(_is_word(narrow(text)) for text in spellings), dict[Any, str]()
         for text in spellings:
             name_of[text] = names.setdefault(is_one or narrow(text), text)
         if len(names) > 1:

@@ -6,16 +6,15 @@
 __all__ = ['assemble_points', 'open_rows', 'align_columns', 'encode_column', 'build_frame', 'find_column', 'Schema', 'read_table',
            'row_labels']
 
-# %% ../../nbs/801_schema.ipynb #31196333
+# %% ../../nbs/801_schema.ipynb #7117b197
 import datetime as dt
 import math
 import sys
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import count, repeat
+from itertools import count
 from numbers import Integral
 from typing import Any, cast
 
@@ -23,7 +22,7 @@ import narwhals as nw
 import numpy as np
 from scipy.sparse import issparse
 
-from .columns import KINDS, Column, from_seconds, is_missing, read_column, read_order
+from .columns import KINDS, Column, from_seconds, read_column, read_order
 from treeweights_nb.data.frames import (
     EVERY,
     EXACT_INTEGERS,
@@ -35,9 +34,11 @@ from treeweights_nb.data.frames import (
     pandas_index,
 )
 from .levels import choose_spellings, match_levels
-from .sparse import SparseRows, dense, sparse_rows, with_columns
+from .lookup import look_up_levels
+from .sparse import SparseRows, dense, map_entries, sparse_rows, with_columns
 from treeweights_nb.data.text import (
     are_codes,
+    are_plain,
     check_text,
     is_gap,
     parse_dates,
@@ -204,20 +205,6 @@ def encode_column(schema: "Schema", series: Any, j: int, model_name: str) -> np.
         f"{quote_culprit(column)} Convert it, or read it with the same dtype as the training data."
     )
 
-# %% ../../nbs/801_schema.ipynb #b2f5a2c5
-def _look_up_text(schema: "Schema", table: Table, sources: list[int]) -> dict[int, np.ndarray]:
-    """The codes of those text columns in which every cell is a level as it stands, or is missing."""
-    texts = [j for j in schema._code_of if schema.kinds[j] == "text"]
-    if not (texts and table.shape[0] <= 1000) or table.is_sparse:
-        return {}
-    found = {}
-    with suppress(TypeError):  # a cell without a hash, which reading its column will name
-        for j, cells in zip(texts, table.cells([sources[j] for j in texts])):
-            code_of = schema._code_of[j]
-            if all(map(is_missing, set(cells).difference(code_of))):
-                found[j] = np.fromiter(map(code_of.get, cells, repeat(np.nan)), np.float64, len(cells))
-    return found
-
 # %% ../../nbs/801_schema.ipynb #dbdce32b
 def _decode_column(encoded: np.ndarray, kind: str, levels: tuple | None) -> np.ndarray:
     """The user's values for one encoded column; None, NaN or NaT where missing."""
@@ -239,11 +226,10 @@ def build_frame(columns: dict[str, np.ndarray], library: Any) -> Any:
     data = {name: values.tolist() if values.dtype == object else values for name, values in columns.items()}
     return nw.from_dict(data, backend=library).to_native()
 
-# %% ../../nbs/801_schema.ipynb #16b1e576
+# %% ../../nbs/801_schema.ipynb #69e44a6e
 def _decode_table(schema: "Schema", matrix: np.ndarray, like: Any) -> Any:
     library = schema.frame_library if like is None else open_table(like).library
-    low, high = schema._limits
-    matrix = np.where(matrix == low, -np.inf, np.where(matrix == high, np.inf, matrix.astype(np.float64)))
+    matrix = schema.with_infinity(np.array(dense(matrix), np.float64))
     if library is None and not schema._converted:
         return matrix
     columns = list(map(_decode_column, matrix.T, schema.kinds, schema.levels))
@@ -307,7 +293,7 @@ def _are_levels(levels: Any, kind: str, is_ordered: bool) -> bool:
         and (is_ordered or levels == sorted(levels))
     )
 
-# %% ../../nbs/801_schema.ipynb #30cf0d44
+# %% ../../nbs/801_schema.ipynb #d11aa5ff
 def _schema_fault(data: Any) -> str | None:
     """What is wrong with a schema read from JSON, if anything."""
     if not isinstance(data, dict) or set(data) - {"ordered", "stand_ins", "abridged", "spellings"} != {
@@ -318,7 +304,7 @@ def _schema_fault(data: Any) -> str | None:
     }:
         return "it must hold names, kinds, levels and frame_library"
     names, kinds, levels = data["names"], data["kinds"], data["levels"]
-    if not (isinstance(kinds, list) and kinds and all(kind in tuple(KINDS) for kind in kinds)):
+    if not (isinstance(kinds, list) and kinds and all(map(list(KINDS).__contains__, kinds))):
         return f"kinds must list one of {list(KINDS)} per column"
     ordered, stand_ins, columns = data.get("ordered", []), data.get("stand_ins", []), range(len(kinds))
     for name, listed in ("ordered", ordered), ("abridged", data.get("abridged", [])):
@@ -327,7 +313,7 @@ def _schema_fault(data: Any) -> str | None:
     if not (
         isinstance(levels, list)
         and len(levels) == len(kinds)
-        and all(_are_levels(levels[j], kinds[j], j in ordered) for j in columns)
+        and all(_are_levels(*column, j in ordered) for j, column in enumerate(zip(levels, kinds)))
     ):
         return "levels must list each categorical column's values in increasing order"
     if not isinstance(stand_ins, list) or not all(
@@ -350,7 +336,7 @@ def _schema_fault(data: Any) -> str | None:
         return "frame_library must be pandas, polars, pyarrow or null"
     return None
 
-# %% ../../nbs/801_schema.ipynb #d2ad19a7
+# %% ../../nbs/801_schema.ipynb #cb93fc8a
 @dataclass(frozen=True)
 class Schema:
     """What a model remembers of its training columns. `read_table` makes one."""
@@ -390,6 +376,10 @@ class Schema:
         return {j: dict(zip(levels, count())) for j, levels in enumerate(self.levels) if levels}
 
     @cached_property
+    def _code_of_text(self) -> dict[int, dict]:
+        return {j: code_of for j, code_of in self._code_of.items() if self.kinds[j] == "text"}
+
+    @cached_property
     def _converted(self) -> frozenset[int]:
         """The columns in which a number does not stand for itself."""
         return frozenset(
@@ -420,16 +410,34 @@ class Schema:
                 return _without_infinity(sparse_rows(X), self)
         table = open_rows(X, self.names, self.n_features, model_name)
         sources = align_columns(table, self, model_name)
-        columns = _look_up_text(self, table, sources)
+        columns, converted, is_numeric = self._look_up(table, sources), self._converted, table.is_numeric
         others = [
             j
             for j, source in enumerate(sources)
-            if j not in columns and (j in self._converted or not table.is_numeric[source])
+            if (j in converted or not is_numeric[source]) and j not in columns
         ]
-        encoded = (encode_column(self, table.column(sources[j]), j, model_name) for j in others)
+        encoded = (self._encode_column(table.column(sources[j]), j, model_name) for j in others)
         if table.is_sparse:
             return _without_infinity(_assemble_sparse(table, sources, others, encoded), self)
         return assemble_points(table, sources, columns | dict(zip(others, encoded)), self)
+
+    def _look_up(self, table: Table, sources: list[int]) -> dict[int, np.ndarray]:
+        return look_up_levels(table, sources, self._code_of_text)
+
+    def _encode_column(self, series: Any, j: int, model_name: str) -> np.ndarray:
+        return encode_column(self, series, j, model_name)
+
+    def with_infinity(self, points: Any) -> Any:
+        """The encoded `points`, with infinities in place of their stand-ins."""
+        low, high = self._limits
+
+        def restore(values: np.ndarray, j: np.ndarray) -> np.ndarray:
+            is_low, is_high = values == low[j], values == high[j]
+            if not (is_low.any() or is_high.any()):
+                return values
+            return np.where(is_low, -np.inf, np.where(is_high, np.inf, values))
+
+        return map_entries(restore, points)
 
     def describe(self, column: int, value: float) -> str:
         """An encoded threshold or category code of a column, as the user would read it."""
@@ -508,7 +516,7 @@ def _unmask(column: Column, where: str, is_all_text: bool) -> Column:
         check_text(column, where)
     return column
 
-# %% ../../nbs/801_schema.ipynb #4590c3ab
+# %% ../../nbs/801_schema.ipynb #4fb94516
 def _learn_levels(
     column: Column, order: Column | None, where: str, is_declared: bool
 ) -> tuple[Column, tuple]:
@@ -518,7 +526,9 @@ def _learn_levels(
         kind = "text"  # a saved level must be finite
 
     def spelt(values: list) -> list:
-        return [None if value is None else tidy(str(value)) for value in values] if kind == "text" else values
+        if kind != "text" or are_plain(values):
+            return values
+        return [None if value is None else tidy(str(value)) for value in values]
 
     values = spelt(column.values)
     if order:
@@ -526,13 +536,13 @@ def _learn_levels(
         levels = [level for level in dict.fromkeys(listed[code] for code in order.codes) if level is not None]
     elif kind == "text":
         values = choose_spellings(values, column.codes, where, is_declared)
-        levels = sorted(set(values) - {None})
+        levels = sorted(filter(None, dict.fromkeys(values)))
     else:
         counts = np.bincount(column.codes + 1)[1:]
         levels = sorted({value for value, count in zip(values, counts.tolist()) if count} - {None})
     return Column(kind, values, column.codes), tuple(levels)
 
-# %% ../../nbs/801_schema.ipynb #5141aae5
+# %% ../../nbs/801_schema.ipynb #9d412ce9
 def _learn_column(
     table: Table, j: int, is_listed: bool, trust_dtype: bool, spellings: list
 ) -> tuple[str, tuple | None, bool, np.ndarray]:
@@ -553,7 +563,7 @@ def _learn_column(
     if np.isnan(codes).all():
         return "empty", None, False, codes
     if column.kind == "text":
-        pairs = {(text, level) for text, level in zip(given, column.values) if level and text != level}
+        pairs = {(text, level) for text, level in zip(given, column.values) if text != level and level}
         spellings += sorted((j, text, level) for text, level in pairs if isinstance(text, str))
     return column.kind, levels, order is not None, codes
 

@@ -6,14 +6,14 @@
 __all__ = ['EVERY', 'SparseRows', 'sparse_rows', 'dense', 'from_columns', 'with_columns', 'with_entries', 'side_by_side',
            'map_entries', 'column_ranges', 'are_same_points']
 
-# %% ../../nbs/816_sparse.ipynb #35e74b2b
+# %% ../../nbs/816_sparse.ipynb #e008a21b
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csc_array, csr_array, hstack, issparse
 
-# %% ../../nbs/816_sparse.ipynb #f7189ded
+# %% ../../nbs/816_sparse.ipynb #32be92ad
 class SparseRows(csr_array):
     "Encoded points as a float64 `csr_array` with sorted indices, no duplicates and no stored zeros."
 
@@ -24,8 +24,12 @@ class SparseRows(csr_array):
         "These rows, or columns, as `ndarray.take` gives them."
         return self[rows] if axis == 0 else self[:, rows].sorted_indices()
 
-    def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise TypeError("These points are a sparse matrix. Select what you need, and call toarray() on it.")
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        if np.dtype(dtype).kind != "O":
+            raise TypeError(
+                "These points are a sparse matrix. Select what you need, and call toarray() on it."
+            )
+        return np.fromiter([self], object).reshape(())  # as SciPy holds the matrices that it stacks
 
 # %% ../../nbs/816_sparse.ipynb #a3038f57
 def sparse_rows(matrix: Any) -> SparseRows:
@@ -39,11 +43,11 @@ def sparse_rows(matrix: Any) -> SparseRows:
     rows.indices, rows.indptr = rows.indices.astype(index, copy=False), rows.indptr.astype(index, copy=False)
     return rows
 
-# %% ../../nbs/816_sparse.ipynb #4f7335a0
+# %% ../../nbs/816_sparse.ipynb #7ef7cbf3
 EVERY = slice(None)
 
 
-def dense(X: Any, rows: Any = EVERY, columns: Any = EVERY) -> np.ndarray:
+def dense(X: Any, rows: Any = EVERY, columns: Any = EVERY) -> Any:
     """Some `rows` and `columns` of dense or sparse points, as an array. It may be a view of dense points.
 
     Each is a slice, positions, a mask, or one position, which drops its axis.

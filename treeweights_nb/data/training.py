@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Training', 'read_training', 'row_hashes', 'share_of_copies']
 
-# %% ../../nbs/800_training.ipynb #69e9cec4
+# %% ../../nbs/800_training.ipynb #48295c49
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -17,6 +17,7 @@ from .frames import MAX_COLUMNS, MAX_ROWS, open_table
 from treeweights_nb.data.responses import (
     check_same_rows,
     class_weights,
+    name_groups,
     read_groups,
     read_labels,
     read_response,
@@ -27,7 +28,7 @@ from .sparse import SparseRows, dense, map_entries, sparse_rows
 from ..runtime.jit import Array
 from ..storage.record import Record, prefixed, require
 
-# %% ../../nbs/800_training.ipynb #811de01b
+# %% ../../nbs/800_training.ipynb #c3320dd5
 @dataclass(frozen=True)
 class Training:
     "The rows given to `fit`, checked and encoded."
@@ -47,6 +48,7 @@ class Training:
         None  # if the arrays are `Withheld`, the digests by which to know them again
     )
     stored_units: int = 0  # `n_units`, for then
+    group_names: Array | None = None  # the user's label for each number in `groups`
 
     @property
     def has_rows(self) -> bool:
@@ -61,6 +63,11 @@ class Training:
     def frequency(self) -> Array:
         "How much of the population each row stands for. Class weights steer a fit, and are no part of this."
         return self.weight if self.sample_weight is None else self.sample_weight
+
+    @property
+    def group_labels(self) -> Array | None:
+        "Each row's group as the user named it. None without groups, or if several columns made them."
+        return None if self.groups is None or self.group_names is None else self.group_names[self.groups]
 
     @cached_property
     def units(self) -> Array:
@@ -82,7 +89,14 @@ class Training:
         groups = None if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1]
         weight = self.frequency[rows]
         return replace(
-            self, X=self.X[rows], y=self.y[rows], weight=weight, index=None, sample_weight=None, groups=groups
+            self,
+            X=self.X[rows],
+            y=self.y[rows],
+            weight=weight,
+            index=None,
+            sample_weight=None,
+            groups=groups,
+            group_names=None,
         )
 
     def responses(self) -> Array:
@@ -109,7 +123,7 @@ class Training:
             "training.schema": self.schema.to_json(),
             "labels.classes": self.classes,
             "labels.rows": self.index,
-        }
+        } | ({} if self.groups is None else {"labels.groups": self.group_names})
         return labels | _write_points(self.X) | {f"training.{name}": getattr(self, name) for name in names}
 
     @classmethod
@@ -123,18 +137,19 @@ class Training:
             record.value("training.flat_y", bool),
             record.array("labels.rows", None, "rows", optional=True),
             record.array("training.sample_weight", np.float64, "rows", optional=True),
-            record.array("training.groups", np.int64, "rows", optional=True),
+            groups := record.array("training.groups", np.int64, "rows", optional=True),
             record.value("training.y_name", str | None),
             record.value("training.has_own_schema", bool),
             record.value("training.seal", dict | None),
             record.value("training.n_units", int),
+            None if groups is None else record.array("labels.groups", None, "groups", optional=True),
         )
         _check_shapes(training)
         if training.has_rows:
             _check_rows(training)
         return training
 
-# %% ../../nbs/800_training.ipynb #15160830
+# %% ../../nbs/800_training.ipynb #c1aa6149
 def read_training(
     X: Any,
     y: Any,
@@ -168,7 +183,18 @@ def read_training(
     names = open_table(y, "y").names or ()
     name = names[0] if len(names) == 1 else None
     return Training(
-        schema, matrix, columns, weight, classes, flat_y, row_labels(X), unweighted, numbers, name, is_own
+        schema,
+        matrix,
+        columns,
+        weight,
+        classes,
+        flat_y,
+        row_labels(X),
+        unweighted,
+        numbers,
+        name,
+        is_own,
+        group_names=None if numbers is None else name_groups(groups, numbers),
     )
 
 # %% ../../nbs/800_training.ipynb #f6867cba
@@ -221,7 +247,7 @@ def _read_points(record: Record) -> Any:
     )
     return sparse_rows(csr_array((values, columns, starts), (len(starts) - 1, width)))
 
-# %% ../../nbs/800_training.ipynb #c5d12729
+# %% ../../nbs/800_training.ipynb #12b0c857
 def _are_no_codes(values: Array, count: Any) -> Array:
     "Which values are neither one of 0 to `count - 1`, nor NaN."
     return (values < 0) | (values >= count) | (np.floor(values) < values)
@@ -255,5 +281,7 @@ def _check_rows(training: Training) -> None:
         training.groups is None or not _are_no_codes(training.groups, len(X)).any(),
         "a group's number is out of range",
     )
+    if training.groups is not None and training.group_names is not None:
+        require(training.groups < len(training.group_names), "a group has no label")
     if training.classes is not None:
         require(~_are_no_codes(y, training.n_classes), "training.y holds a number that has no class")

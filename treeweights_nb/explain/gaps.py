@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['open_grid', 'find_gaps', 'write_gaps']
 
-# %% ../../nbs/707_gaps.ipynb #324f9f52
+# %% ../../nbs/707_gaps.ipynb #9e24fa5a
 from contextlib import suppress
 from typing import Any
 
 import narwhals as nw
 import numpy as np
+from scipy.sparse import issparse
 
 from ..data.columns import read_column
 from ..data.frames import Table, as_native, open_table
@@ -18,9 +19,14 @@ from ..data.schema import Schema, align_columns
 from ..data.text import is_gap
 from ..runtime.jit import Array
 
-# %% ../../nbs/707_gaps.ipynb #cc806ae1
+# %% ../../nbs/707_gaps.ipynb #e80e842c
 def open_grid(X: Any) -> Table:
     "`X` as a table, which must have rows and columns."
+    if issparse(X):
+        raise TypeError(
+            "X is sparse, but the imputer learns by punching gaps in every column, which needs dense data. Pass "
+            "X.toarray(). This library's models need no imputing: they take sparse matrices, NaN included."
+        )
     table = open_table(X)
     if table.is_flat:
         raise ValueError("X is 1-D. Reshape your data to (rows, columns), or pass a data frame.")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MOST_CLASSES', 'ColumnGuesser', 'grow_guesser', 'ProximityImputer']
 
-# %% ../../nbs/706_imputer.ipynb #c02f84a7
+# %% ../../nbs/706_imputer.ipynb #6d1678e0
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..data.schema import read_table
+from ..data.sparse import dense
 from .gaps import find_gaps, open_grid, write_gaps
 from ..random_forest import RandomForest
 from ..runtime.jit import Array
@@ -112,7 +113,7 @@ def grow_guesser(X: Array, j: int, n_levels: Array, settings: dict) -> ColumnGue
         held, trees._replace(**dict.fromkeys(unused, nothing)), is_category, codes if has_many else None
     )
 
-# %% ../../nbs/706_imputer.ipynb #8c132f47
+# %% ../../nbs/706_imputer.ipynb #fe91ccb2
 class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fills each gap from the rows that a forest for that column finds alike.
 
@@ -164,7 +165,7 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         settings = self.get_params() | {"random_state": check_seed(self.random_state)}
         del settings["categorical_features"]
         check_integer("max_samples", self.max_samples, 1)
-        gaps = np.isnan(matrix)
+        gaps = np.isnan(matrix := dense(matrix))  # pandas' sparse columns are read as sparse rows
         # A tiny forest checks the remaining settings, even if no column needs one yet.
         RandomForest(**settings | {"max_samples": 1}).fit(np.zeros((1, schema.n_features)), [0])
         needy = np.flatnonzero(gaps.any(axis=0) & ~gaps.all(axis=0)).tolist()
@@ -176,7 +177,7 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         "A copy of the training columns of `X`, in their training order, with the gaps filled."
         check_is_fitted(self)
         open_grid(X)
-        matrix, n_threads = self.schema_.encode(X, type(self).__name__), check_threads(self.n_jobs)
+        matrix, n_threads = dense(self.schema_.encode(X, type(self).__name__)), check_threads(self.n_jobs)
         filled, gaps = matrix.copy(), find_gaps(self.schema_, X, matrix)
         for j in np.flatnonzero(gaps.any(axis=0)).tolist():
             if j not in self._guessers:

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['ShapleyWalk', 'shapley_at', 'shap_values']
 
-# %% ../../nbs/710_shap_values.ipynb #a851a6fb
+# %% ../../nbs/710_shap_values.ipynb #7e2783e7
+import math
 import threading
 from functools import partial, reduce
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 
 from ..boost.fit import BoostedFit
 from ..data.results import keyed, query_index
+from ..data.sparse import dense
 from .requirements import fit_of_model, require_means
 from ..forest.fit import ForestFit
 from ..models.base import TreeModel
@@ -21,11 +23,11 @@ from ..runtime.jit import Array
 from ..runtime.threads import in_parallel, stop_if_cancelled
 from ..runtime.vectors import LANES
 from ..trees.layout import Trees
-from ..trees.shapley import add_shapley, new_path, survey
+from ..trees.shapley import add_shapley, count_times, new_path, survey
 from ..trees.traversal import sum_values
 from ..weights.lazy import require_memory
 
-# %% ../../nbs/710_shap_values.ipynb #d61c8c8e
+# %% ../../nbs/710_shap_values.ipynb #3d257a8c
 class ShapleyWalk:
     "Computes the Shapley values of sums of some `trees` at the points `X`."
 
@@ -33,10 +35,15 @@ class ShapleyWalk:
         self.trees, self.X, self.n_threads, self.depth = trees, X, n_threads, trees.depth()
         self.sizes, asked = np.diff(trees.roots), np.zeros(X.shape[1], bool)
         asked[trees.column] = True
-        self.n_times = max(-(-min(self.depth, int(asked.sum())) // 2), 1)
-        # Blocks shrink for a few rows, and to keep the stack of a very deep tree small.
-        most = min(64, len(X), 2**22 // ((self.depth + 1) * self.n_times) + 1)
-        self.block = -(-most // LANES) * LANES
+        self.n_times = count_times(min(self.depth, int(asked.sum())))
+        # Blocks shrink for a few rows, for very many columns, and to keep the stack of a very deep tree small.
+        per_point = (self.depth + 1) * self.n_times
+        self.block = -(-min(64, len(X), 2**22 // max(per_point, 8 * X.shape[1]) + 1) // LANES) * LANES
+        require_memory(
+            16.0 * per_point * (self.block + 1) * n_threads,
+            f"Explaining trees of depth {self.depth:,}",
+            "Lower n_jobs, or fit with max_depth.",
+        )
 
     def write(self, trees: Trees, numbers: Array, output: int, origin: float, out: Array) -> float:
         "Fill `out` for one `output` of the `trees` with these `numbers`; return their expectations less `origin`."
@@ -55,7 +62,7 @@ class ShapleyWalk:
             return phi
 
         def walk_block(first: int) -> None:
-            points, x = self.X[first : first + self.block], np.zeros((d, self.block))
+            points, x = dense(self.X, slice(first, first + self.block)), np.zeros((d, self.block))
             x[:, : len(points)] = points.T
             parts = in_parallel(partial(walk_group, x), groups, 1 if len(firsts) > 1 else self.n_threads)
             out[first : first + len(points)] = reduce(np.add, parts).T[: len(points)]
@@ -106,20 +113,18 @@ def _of_stages(fit: Any, walk: ShapleyWalk, values: Array) -> Array:
     numbers = (np.arange(k, fit.trees.n_trees, n_outputs) for k in range(n_outputs))
     return baseline + [walk.write(fit.trees, own, 0, 0.0, values[..., k]) for k, own in enumerate(numbers)]
 
-# %% ../../nbs/710_shap_values.ipynb #b716acf9
+# %% ../../nbs/710_shap_values.ipynb #f7f78e68
 def shapley_at(fit: Any, points: Array, n_threads: int) -> tuple[Array, Array]:
     "The `(m, d, outputs)` Shapley values at the encoded `points`, and the `(outputs,)` base."
     require_means(fit, "shap_values", "Explain it by rows, with `neighbors`.")
     shape = *points.shape, len(fit.baseline) if isinstance(fit, BoostedFit) else fit.trees.value.shape[1]
-    require_memory(
-        8.0 * points.size * shape[2], f"SHAP values of shape {shape}", "Ask for fewer rows at a time."
-    )
+    require_memory(8.0 * math.prod(shape), f"SHAP values of shape {shape}", "Ask for fewer rows at a time.")
     values, walk = np.zeros(shape), ShapleyWalk(fit.trees, points, n_threads)
     return values, _of_average(fit, walk, values) if isinstance(fit, ForestFit) else _of_stages(
         fit, walk, values
     )
 
-# %% ../../nbs/710_shap_values.ipynb #957fccc9
+# %% ../../nbs/710_shap_values.ipynb #0437924d
 def shap_values(model: TreeModel, X: Any) -> tuple[Any, Any]:
     """Exact path-dependent SHAP values: each column's part in the raw prediction for each row of `X`.
 
@@ -136,6 +141,7 @@ def shap_values(model: TreeModel, X: Any) -> tuple[Any, Any]:
     -------
     values : ndarray of shape (m, d), or (m, d, outputs) if the raw prediction has columns
         Columns are in their training order. For pandas rows, the first shape is a frame with their index.
+        Sparse rows give an array too, since a zero moves a prediction as any other value does.
     base : float, or ndarray of shape (outputs,)
         The mean leaf value, with each leaf counted by the training weight in it.
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['estimates_effects', 'intervals_of', 'offset_argument', 'plot_intervals']
 
-# %% ../../nbs/720_plot_intervals.ipynb #5b827dca
+# %% ../../nbs/720_plot_intervals.ipynb #e15fcab4
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri
 
 from ..data.responses import check_same_rows, read_response
+from ..data.sparse import dense
 from ..explain.requirements import fit_of_model
 from ..models.base import TreeModel
 from treeweights_nb.plot.style import (
@@ -71,7 +72,7 @@ def _add_responses(ax: Axes, at: Array, y: Array, inside: Array, drawn: Array) -
         ),
     }
 
-# %% ../../nbs/720_plot_intervals.ipynb #701b1fb8
+# %% ../../nbs/720_plot_intervals.ipynb #c84151dd
 def plot_intervals(
     model: TreeModel,
     X: Any,
@@ -116,7 +117,11 @@ def plot_intervals(
         ax.set_ylabel(f"effect on {response_name(training)}" if training.y_name else name, **LITERAL)
     else:
         ax.set_ylabel(response_name(training), **LITERAL)
-    at = np.argsort(np.argsort(centre)) if j is None else lay_column(ax.xaxis, schema, j, points[:, j])
+    at = (
+        np.argsort(np.argsort(centre))
+        if j is None
+        else lay_column(ax.xaxis, schema, j, dense(points, columns=j))
+    )
     drawn = at_most(
         500, np.argsort(at, kind="stable")[: np.count_nonzero(~np.isnan(at))]
     )  # a gap has no place

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['links_of', 'errors_of', 'plot_neighbors', 'plot_weights', 'plot_similarity']
 
-# %% ../../nbs/718_plot_weights.ipynb #82b6b31e
+# %% ../../nbs/718_plot_weights.ipynb #2105228b
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import squareform
 
 from ..data.results import labels_at, query_index, responses_at
+from ..data.sparse import dense
 from ..explain.requirements import fit_of_model
 from ..fitted.neighbors import link_errors, strongest_links
 from ..models.base import TreeModel
@@ -143,7 +144,7 @@ def _lay_response(ax: Axes, training: Any) -> Array:
     name_levels(ax.yaxis, training.classes)
     return jitter(training.y[:, 0])
 
-# %% ../../nbs/718_plot_weights.ipynb #e117086a
+# %% ../../nbs/718_plot_weights.ipynb #34ebf53a
 def plot_weights(model: TreeModel, x: Any, features: Any = None, *, ax: Axes | None = None) -> Axes:
     """The training rows, each with an area in proportion to its weight in the prediction for one row.
 
@@ -161,7 +162,7 @@ def plot_weights(model: TreeModel, x: Any, features: Any = None, *, ax: Axes | N
     >>> plot_weights(DecisionTree(max_depth=1).fit([1, 2, 3, 4], [0, 1, 8, 9]), 3.5).get_xlabel()
     'x0'
     """
-    fit, point = fit_of_model(model, "plot_weights"), one_point(model, x)[0]
+    fit, point = fit_of_model(model, "plot_weights"), dense(one_point(model, x), 0)
     columns, training, (measure, rows, links) = (
         _chosen_columns(model, features),
         fit.training,
@@ -169,7 +170,7 @@ def plot_weights(model: TreeModel, x: Any, features: Any = None, *, ax: Axes | N
     )
     ax = open_axes(ax, width=7.4)
     laid = [
-        lay_column(axis, training.schema, j, training.X[:, j])
+        lay_column(axis, training.schema, j, dense(training.X, columns=j))
         for axis, j in zip((ax.xaxis, ax.yaxis), columns)
     ]
     places = np.column_stack(laid if len(laid) == 2 else [*laid, _lay_response(ax, training)])

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LABELS', 'UNUSUAL', 'Case', 'plot_prediction']
 
-# %% ../../nbs/727_plot_prediction.ipynb #568f1c6e
+# %% ../../nbs/727_plot_prediction.ipynb #9218ae0e
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from scipy.special import expit, logit
 
 from ..data.levels import match_levels
 from ..data.results import labels_at, query_index
+from ..data.sparse import dense
 from ..data.training import Training
 from ..explain.requirements import fit_of_model
 from ..explain.shapley import shap_values
@@ -40,14 +41,14 @@ from treeweights_nb.plot.style import (
 from ..runtime.jit import Array
 from ..support.parameters import check_integer, check_number
 
-# %% ../../nbs/727_plot_prediction.ipynb #a7999748
+# %% ../../nbs/727_plot_prediction.ipynb #da8dbf5f
 @dataclass(frozen=True)
 class Case:
     "One row, and what the model says of it."
 
     model: Any
     x: Any
-    point: Array  # (1, d) encoded
+    point: Array  # (1, d) encoded, and dense
     offset: dict  # the keyword to pass on, if there is one
     estimates: Array  # (outputs,) or the probabilities of the classes
     output: int  # the one that the page is about
@@ -86,10 +87,10 @@ def _percent(share: float) -> str:
         return "<0.1%" if share < 0.5 else ">99.9%"
     return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.0%}"
 
-# %% ../../nbs/727_plot_prediction.ipynb #18713fec
+# %% ../../nbs/727_plot_prediction.ipynb #971303d2
 def _read_case(model: Any, x: Any, output: Any, offset: Any) -> Case:
     fit, x = fit_of_model(model, "plot_prediction"), [x] if np.isscalar(x) else x
-    point, classes = one_point(model, x), fit.training.classes
+    point, classes = dense(one_point(model, x)), fit.training.classes
     given = offset_argument(fit, [offset] if np.isscalar(offset) else offset)
     if classes is None:
         estimates = model.predict(x, **given).ravel()
@@ -324,7 +325,7 @@ def _explain_links(case: Case, measure: str, links: Array, k: int, has_errors: b
         text = "Similarity is the share of the trees that put a row beside this one."
     return text + " The ± is due to chance in the fitting." * has_errors
 
-# %% ../../nbs/727_plot_prediction.ipynb #7fcb1bae
+# %% ../../nbs/727_plot_prediction.ipynb #b7a745b2
 def _add_comparables(
     page: Page, case: Case, linked: tuple[str, Array, Array], k: int, columns: Array
 ) -> None:
@@ -346,7 +347,7 @@ def _add_comparables(
         zip(rows, telling_parts(list(map(str, labels_at(training.index, rows)))))
     ):
         size = spell(links[at]) + ("" if errors is None else f" ± {spell(errors[at])}")
-        features = (case.feature(j, training.X[row, j]) for j in columns)
+        features = (case.feature(j, dense(training.X, row, j)) for j in columns)
         table.append([label, size, *(texts[at] for texts in outcomes.values()), *features])
     widths = share_width(table)
     page.row(table[0], widths, weight="bold")
@@ -358,7 +359,7 @@ def _add_comparables(
     page.top += 0.04
     page.paragraph(_explain_links(case, measure, links, k, errors is not None))
 
-# %% ../../nbs/727_plot_prediction.ipynb #f24f0cd8
+# %% ../../nbs/727_plot_prediction.ipynb #9aaac49c
 UNUSUAL = 0.95
 
 
@@ -368,8 +369,8 @@ def _judge_novelty(case: Case) -> tuple[float, str]:
         yardstick = yardstick_of(case.model.fit_, case.model._threads)
     except ValueError as reason:
         return np.nan, f"There is no telling: {reason}"
-    surprises = yardstick.surprises(case.point, case.model._threads)
-    score, by_column = yardstick.novelty(surprises)[0], (surprises.reshape(2, -1) ** 2).sum(axis=0)
+    scores, surprises = yardstick.judge(case.point, case.model._threads)
+    score, by_column = scores[0], (surprises.toarray().reshape(2, -1) ** 2).sum(axis=0)
     comparison = f"{_percent(score)} of the training rows are closer to their neighbours than this row is."
     if score <= UNUSUAL:
         return score, f"Yes. {comparison} Up to {UNUSUAL:.0%} is ordinary."

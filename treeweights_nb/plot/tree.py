@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FONT_SIZE', 'MOST_BOXES', 'node_value', 'Entry', 'outline', 'export_text', 'lines_of', 'plot_tree']
 
-# %% ../../nbs/716_plot_tree.ipynb #89bfadf3
+# %% ../../nbs/716_plot_tree.ipynb #ac74f741
 import textwrap
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from matplotlib.text import Text
 
 from ..boost.fit import BoostedFit
 from ..data.schema import Schema
+from ..data.sparse import dense, map_entries
 from ..explain.requirements import fit_of_model
 from ..forest.fit import ForestFit
 from ..models.base import TreeModel
@@ -121,7 +122,7 @@ class Entry(NamedTuple):
     is_cut: bool  # it has children, which are not listed
     on_path: bool
 
-# %% ../../nbs/716_plot_tree.ipynb #4b98fb6c
+# %% ../../nbs/716_plot_tree.ipynb #4b60b11c
 def outline(
     fit: Any,
     m: int,
@@ -136,7 +137,7 @@ def outline(
     tree, schema, has_gaps = (
         fit.trees.select(m, m + 1),
         fit.training.schema,
-        np.isnan(fit.training.X).any(axis=0)
+        map_entries(lambda values, _: np.isnan(values), fit.training.X).sum(axis=0) > 0
         if fit.training.has_rows
         else np.ones(fit.training.X.shape[1], bool),
     )
@@ -276,7 +277,7 @@ def _arrange(ax: Axes, entries: list[Entry], boxes: list[Text]) -> tuple[float, 
             ax.plot(*route, color=look[0], linewidth=look[1], zorder=look[2])
     return edges[-1], ys.max() + line / 2
 
-# %% ../../nbs/716_plot_tree.ipynb #19937956
+# %% ../../nbs/716_plot_tree.ipynb #b00be519
 def plot_tree(
     model: TreeModel,
     tree: int = 0,
@@ -306,7 +307,7 @@ def plot_tree(
     7
     """
     fit, is_ours = fit_of_model(model, "plot_tree"), ax is None
-    point = None if highlight is None else one_point(model, highlight, "highlight")[0]
+    point = None if highlight is None else dense(one_point(model, highlight, "highlight"), 0)
     entries = outline(fit, tree, max_depth, point, limit=3, most=MOST_BOXES)
     if len(entries) > MOST_BOXES:
         raise ValueError(f"That would be more than {MOST_BOXES} boxes. Lower max_depth, or use export_text.")

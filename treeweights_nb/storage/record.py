@@ -50,8 +50,8 @@ class Withheld(NDArrayOperatorsMixin):
 
     __getattr__ = __iter__ = __array__ = __array_ufunc__ = __array_function__ = refuse
 
-# %% ../../nbs/808_record.ipynb #15547db0
-ROW_AXES = {"rows", "members", "bytes", "fitted_bytes"}  # the last two count bits, one for each row
+# %% ../../nbs/808_record.ipynb #c6b3f1af
+ROW_AXES = {"rows", "groups", "members", "bytes", "fitted_bytes"}  # the last two count bits, one for each row
 
 
 class Record:
