@@ -21,7 +21,7 @@ queries.loc[::17, "town"], queries.loc[::19, "size"], queries.loc[::23, "size"] 
 WEIGHTS = np.random.default_rng(0).exponential(size=400) * (np.arange(400) % 9 > 0)
 NEEDS_ROWS = [
     name for name in zoo.MODELS if name.endswith(("quantile", "gradient")) and "boosted" not in name
-]
+] + ["survival"]
 
 
 @pytest.fixture
@@ -78,7 +78,9 @@ def test_every_kind_of_model_on_a_table_with_categories_dates_and_gaps(name, wei
 
 @pytest.mark.parametrize("name", NEEDS_ROWS)
 def test_what_is_no_sum_of_leaves_is_refused_and_writes_nothing(name, path):
-    with pytest.raises(ValueError, match="computes its (median|polynomial) from the training rows"):
+    with pytest.raises(
+        ValueError, match="computes its (median|polynomial|survival curve) from the training rows"
+    ):
         zoo.fit(zoo.make(name), X, y).to_onnx(path)
     assert not path.exists()
 

@@ -200,7 +200,10 @@ def test_rows_of_zero_weight_are_as_if_absent(name):
 
 @every_model
 def test_bad_weights_and_responses_are_named(name):
-    model, extra = zoo.make(name), {"treatment": [0, 1]} if name == "causal" else {}
+    model, extra = (
+        zoo.make(name),
+        {"causal": {"treatment": [0, 1]}, "survival": {"event": [1, 1]}}.get(name, {}),
+    )
     for response, weight, cause in (
         ([0, 1], [0, 0], "zero"),
         ([0, 1], [1, -1], "negative"),
@@ -211,7 +214,9 @@ def test_bad_weights_and_responses_are_named(name):
 
 
 @pytest.mark.parametrize("scale, shift", [(1e-9, 0), (1e4, 0), (1, 1e9)])
-@pytest.mark.parametrize("name", [name for name in zoo.MODELS if "classes" not in name])
+@pytest.mark.parametrize(
+    "name", [name for name in zoo.MODELS if "classes" not in name and name != "survival"]
+)
 def test_units_of_y_do_not_matter(name, scale, shift):
     exact = np.round(y * 2**16) / 2**16  # so that adding 1e9 loses no digit
     plain, moved = (zoo.fit(zoo.make(name), X, response) for response in (exact, exact * scale + shift))
@@ -256,7 +261,7 @@ def test_a_gap_first_seen_at_predict_joins_the_heavier_side(name):
 
 
 @pytest.mark.parametrize("n_rows", [1, 30])
-@pytest.mark.parametrize("name", [name for name in zoo.MODELS if name != "causal"])
+@pytest.mark.parametrize("name", [name for name in zoo.MODELS if name not in ("causal", "survival")])
 def test_one_row_one_class_or_a_constant_response(name, n_rows):
     model = zoo.make(name, **{"n_iter_no_change": None} if "boosted" in name else {})
     names = zoo.asked_of(model) - ({"intervals", "sets"} if n_rows == 1 else set())

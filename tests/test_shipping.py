@@ -17,7 +17,16 @@ import zoo
 from numpy.testing import assert_array_equal
 from sklearn.base import clone, is_classifier
 
-from treeweights_nb import CausalForest, DecisionTree, GradientBoosting, RandomForest, explain, load, plot
+from treeweights_nb import (
+    CausalForest,
+    DecisionTree,
+    GradientBoosting,
+    RandomForest,
+    SurvivalForest,
+    explain,
+    load,
+    plot,
+)
 from treeweights_nb.losses import HuberLoss
 
 pytestmark = pytest.mark.filterwarnings(
@@ -40,6 +49,8 @@ def path(tmp_path):
 
 def arguments_for(model, **more):
     data = {"X": X, "y": zoo.thirds(y) if is_classifier(model) else y} | more
+    if isinstance(model, SurvivalForest):
+        return data | {"y": np.exp(y), "event": np.arange(150) % 3 > 0}
     return data | ({"treatment": np.arange(150) % 2} if isinstance(model, CausalForest) else {})
 
 
@@ -48,7 +59,7 @@ def fitted(name, is_weighted=True):
     model = zoo.make(name)
     data = arguments_for(model, **{"sample_weight": WEIGHTS} if is_weighted else {})
     with warnings.catch_warnings(action="ignore"):
-        return model.fit(**data), data
+        return model.fit(X, data["y"], **{key: data[key] for key in data.keys() - {"X", "y"}}), data
 
 
 def shipped(model, path, **data):
@@ -69,7 +80,8 @@ def assert_restores(model, path, **data):
 def test_each_question_has_the_same_answer_or_names_the_ways_back(name, is_weighted, path):
     model, _ = fitted(name, is_weighted)
     bare = shipped(model, path)
-    answerable = OF_SPLITS | (set() if model.task in ("Quantile", "Gradient") else OF_LEAVES)
+    needs_rows = model.task in ("Quantile", "Gradient") or name == "survival"
+    answerable = OF_SPLITS | (set() if needs_rows else OF_LEAVES)
     for twin in bare, pickle.loads(pickle.dumps(bare)), copy.deepcopy(bare):
         for question in zoo.asked_of(model):
             if question in answerable:

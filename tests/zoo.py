@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import is_classifier
 
-from treeweights_nb import CausalForest, DecisionTree, GradientBoosting, RandomForest
+from treeweights_nb import CausalForest, DecisionTree, GradientBoosting, RandomForest, SurvivalForest
 from treeweights_nb.explain import shap_values
 
 FOREST, BOOSTED = {"n_estimators": 12}, {"n_estimators": 6, "min_samples_leaf": 3, "max_leaf_nodes": 6}
@@ -27,6 +27,7 @@ MODELS = {
     "boosted exact": (GradientBoosting, BOOSTED | {"loss": "quantile", "quantile": 0.8, "max_bins": None}),
     "boosted average": (GradientBoosting, {"max_leaf_nodes": 4, "learning_rate": 0.5}),
     "causal": (CausalForest, FOREST),
+    "survival": (SurvivalForest, FOREST),
 }
 ONE_OF_EACH = ["tree", "forest", "boosted", "causal"]
 
@@ -37,10 +38,15 @@ def make(name, **settings):
 
 
 def fit(model, X, y, sample_weight=None):
-    """Fit any model to the numbers `y`. Classes are its thirds, and every other row that counts is treated."""
+    """Fit any model to the numbers `y`.
+
+    Classes are its thirds. Of the rows that count, every other is treated, and every third is censored.
+    """
+    place = np.cumsum(np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight) > 0)
     if isinstance(model, CausalForest):
-        counts = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight) > 0
-        return model.fit(X, y, np.cumsum(counts) % 2, sample_weight, propensity=0.5)
+        return model.fit(X, y, place % 2, sample_weight, propensity=0.5)
+    if isinstance(model, SurvivalForest):
+        return model.fit(X, np.exp(np.asarray(y, float)), place % 3 != 1, sample_weight)
     return model.fit(X, thirds(y) if is_classifier(model) else y, sample_weight)
 
 
@@ -99,6 +105,7 @@ QUESTIONS = {
     "stages": lambda model, X: list(model.staged_predict(X)),
     "training loss": lambda model, X: model.train_loss_,
     "average effect": lambda model, X: model.average_effect(),
+    "curves": lambda model, X: model.predict_survival(X, [0.5, 1]),
     "shapley values": lambda model, X: shap_values(model, X)[0],
 }
 OF_PARTITIONS = {"predict", "leaves", "similarity", "neighbours", "importances"}
@@ -133,6 +140,8 @@ def asked_of(model):
     """The names of the questions that a model with these settings must answer."""
     if isinstance(model, CausalForest):
         own = OF_WEIGHTS | OUT_OF_BAG | {"influence", "errors", "out-of-bag effects", "average effect"}
+    elif isinstance(model, SurvivalForest):
+        own = OF_WEIGHTS | OUT_OF_BAG | {"influence", "quantiles", "out-of-bag predictions", "curves"}
     else:
         own = (_asked_of_boosting if isinstance(model, GradientBoosting) else _asked_of_averages)(model)
     return OF_PARTITIONS | own | ({"probabilities"} if is_classifier(model) else set())

@@ -336,7 +336,7 @@ def _schema_fault(data: Any) -> str | None:
         return "frame_library must be pandas, polars, pyarrow or null"
     return None
 
-# %% ../../nbs/801_schema.ipynb #cb93fc8a
+# %% ../../nbs/801_schema.ipynb #7727a53f
 @dataclass(frozen=True)
 class Schema:
     """What a model remembers of its training columns. `read_table` makes one."""
@@ -394,17 +394,18 @@ class Schema:
             limits[:, j] = low, high
         return limits
 
-    def encode(self, X: Any, model_name: str = "the model") -> np.ndarray:
+    def encode(self, X: Any, model_name: str = "the model", may_be_infinite: bool = False) -> np.ndarray:
         """Encode new rows as the training rows were: a C-ordered, writable (m, n_features) float64 array.
 
         Sparse rows give `SparseRows`. Columns are matched by name and categories by value; unseen
         categories become NaN, with a warning. The result may share memory with `X`.
-        Errors speak of `model_name`.
+        Errors speak of `model_name`. If it `may_be_infinite`, a plain array is taken as it is.
         """
         if type(X) is np.ndarray and X.dtype == np.float64 and not self._converted:
             rows = X[None, :] if X.ndim == 1 else X
             if rows.shape[1:] == (self.n_features,) and 0 < len(rows) <= MAX_ROWS:
-                return _without_infinity(rows if rows.flags.carray else np.array(rows, order="C"), self)
+                rows = rows if rows.flags.carray else np.array(rows, order="C")
+                return rows if may_be_infinite else _without_infinity(rows, self)
         if issparse(X) and X.dtype.kind in "biuf" and not self._converted:
             if X.shape[1:] == (self.n_features,) and 0 < X.shape[0] <= MAX_ROWS:
                 return _without_infinity(sparse_rows(X), self)
@@ -426,6 +427,10 @@ class Schema:
 
     def _encode_column(self, series: Any, j: int, model_name: str) -> np.ndarray:
         return encode_column(self, series, j, model_name)
+
+    def spans(self, thresholds: np.ndarray) -> bool:
+        """Whether infinities and their stand-ins lie on the same side of all `thresholds`."""
+        return not self.stand_ins and bool(((abs(thresholds) < _FAR) | (thresholds == np.inf)).all())
 
     def with_infinity(self, points: Any) -> Any:
         """The encoded `points`, with infinities in place of their stand-ins."""

@@ -32,7 +32,7 @@ from ..targets.mean import Mean
 from ..targets.polynomial import Polynomial
 from ..targets.quantile import Distribution, Draws, Quantile
 
-# %% ../../nbs/404_averaging.ipynb #896fc868
+# %% ../../nbs/404_averaging.ipynb #9bba6317
 class WeightedMethods(TreeModel):
     "Distributions and local fits, for any regression tree or forest."
 
@@ -139,7 +139,9 @@ class WeightedMethods(TreeModel):
 
     def _estimate(self, target: Target | None, X: Any, return_std: bool = False) -> Any:
         "The estimates of `target`, or of the model's own, less the axis of outputs if `y` came without one."
-        fit, points, n_threads = self.fit_, self._encode_or_oob(X), self._threads
+        fit, n_threads = self.fit_, self._threads
+        only_walks = X is not None and target is None and type(getattr(fit, "target", None)) is Mean
+        points = self._encode_to_walk(X) if only_walks else self._encode_or_oob(X)
         if return_std is not False and check_flag("return_std", return_std):
             results = fit.estimate(target or getattr(fit, "target", None), points, n_threads, True)
             return tuple(fit.training.shaped(each, axis=1) for each in results)

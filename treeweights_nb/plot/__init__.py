@@ -4,13 +4,14 @@
 
 # %% auto #0
 __all__ = ['plot_tree', 'export_text', 'plot_prediction', 'plot_weights', 'plot_similarity', 'plot_neighbors', 'plot_intervals',
-           'plot_embedding', 'plot_importance', 'plot_training']
+           'plot_embedding', 'plot_importance', 'plot_training', 'plot_survival']
 
-# %% ../../nbs/714_plot.ipynb #58c0c4c4
+# %% ../../nbs/714_plot.ipynb #14c57360
 from .intervals import plot_intervals
 from .neighbourhoods import plot_neighbors, plot_similarity, plot_weights
 from .overview import plot_embedding, plot_importance, plot_training
 from .prediction import plot_prediction
+from .survival import plot_survival
 from .tree import export_text, plot_tree
 
 _all_ = [
@@ -24,4 +25,5 @@ _all_ = [
     "plot_embedding",
     "plot_importance",
     "plot_training",
+    "plot_survival",
 ]

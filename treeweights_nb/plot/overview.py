@@ -46,7 +46,7 @@ from ..trees.partition import Splits
 from ..weights.bags import Bags, require_bags
 from ..weights.neighbourhoods import Leaves
 
-# %% ../../nbs/719_plot_results.ipynb #d9eeb2bb
+# %% ../../nbs/719_plot_results.ipynb #83ebad1c
 def _colour_by(model: Any, X: Any, y: Any, n_rows: int) -> tuple[str, Any]:
     "A name, and something for each row."
     if y is not None:
@@ -54,6 +54,8 @@ def _colour_by(model: Any, X: Any, y: Any, n_rows: int) -> tuple[str, Any]:
         return getattr(y, "name", None) or "y", y
     if isinstance(model, CausalForest):
         return "effect", model.predict(X)
+    if hasattr(model, "predict_survival"):  # its responses are censored
+        return "restricted mean", model.predict(X)
     if X is None:
         return next(iter(responses_at(model.fit_.training, np.arange(n_rows)).items()))
     return "prediction", model.predict(X).reshape(n_rows, -1)[:, 0]

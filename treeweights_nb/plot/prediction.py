@@ -87,8 +87,13 @@ def _percent(share: float) -> str:
         return "<0.1%" if share < 0.5 else ">99.9%"
     return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.0%}"
 
-# %% ../../nbs/727_plot_prediction.ipynb #971303d2
+# %% ../../nbs/727_plot_prediction.ipynb #89928de4
 def _read_case(model: Any, x: Any, output: Any, offset: Any) -> Case:
+    if hasattr(model, "predict_survival"):
+        raise TypeError(
+            "plot_prediction shows one number, and this model predicts a curve. Use plot_survival(model, x) and "
+            "plot_neighbors(model, x)."
+        )
     fit, x = fit_of_model(model, "plot_prediction"), [x] if np.isscalar(x) else x
     point, classes = dense(one_point(model, x)), fit.training.classes
     given = offset_argument(fit, [offset] if np.isscalar(offset) else offset)

@@ -179,7 +179,7 @@ def _supply(model: Any, role: str, code: Any) -> None:
     if holders[0] is model:
         setattr(model, role, code)
 
-# %% ../../nbs/807_storage.ipynb #70956021
+# %% ../../nbs/807_storage.ipynb #a1111063
 def load(
     path: str | os.PathLike,
     criterion: Criterion | None = None,
@@ -202,11 +202,11 @@ def load(
         model that was saved without its rows raises ValueError wherever it needs them.
     **arguments
         With `X` and `y`, whichever of these `fit` was given: `sample_weight`, `groups`, `offset`, `treatment`,
-        `propensity`, `expected_y` and `sample_indices`.
+        `propensity`, `expected_y`, `event` and `sample_indices`.
 
     Returns
     -------
-    DecisionTree, RandomForest, GradientBoosting or CausalForest
+    DecisionTree, RandomForest, GradientBoosting, CausalForest or SurvivalForest
 
     Raises
     ------

@@ -40,14 +40,14 @@ def _descend(
         median_depth += 2 * n > len(at)
     return max(median_depth, 0)
 
-# %% ../../nbs/208_traverse.ipynb #3ee1ab11
+# %% ../../nbs/208_traverse.ipynb #9d35e606
 @kernel
 def _walk(
     roots: Array, nodes: Array, sets: Array, x: Array, d: int, leaves: Array, first: int, walking: Array
 ) -> None:
     "Set `leaves[m, first + i]` for every tree m and every row i of the flattened points `x`."
     # Looking for missing values also fetches the rows, but is wasted if few trees read them.
-    complete = len(sets) == 0 and d < 64 * len(leaves)
+    complete = len(sets) == 0 and d < 16 * len(leaves)
     if complete:
         for j in range(len(x)):
             complete &= x[j] == x[j]
