@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NEAR_CERTAIN', 'effective_count', 'Scores', 'SmallForest', 'Spread', 'Calibration', 'smoothed']
 
-# %% ../../nbs/505_calibration.ipynb #c83b205e
+# %% ../../nbs/505_calibration.ipynb #31ceaa3e
 import itertools
 import math
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..data.sparse import column_ranges, side_by_side
 from ..losses import weighted_quantile
 from ..runtime.jit import Array
 from ..storage.record import Record, prefixed, require
@@ -79,7 +80,7 @@ class Scores(NamedTuple):
         require(len(scores.values) and 0 <= scores.worth < math.inf, "a calibration has no scores")
         return scores
 
-# %% ../../nbs/505_calibration.ipynb #f830c0b1
+# %% ../../nbs/505_calibration.ipynb #e7187123
 @dataclass(frozen=True)
 class SmallForest:
     "Splits, and some values for each leaf."
@@ -90,8 +91,8 @@ class SmallForest:
     @classmethod
     def rounded(cls, trees: Trees, value: Array, X: Array) -> Self:
         "With three digits of each `value`, and seven of the thresholds if the columns of `X` need no more."
-        nodes, span = trees.nodes.copy(), np.fmax.reduce(X) / 2 - np.fmin.reduce(X) / 2
-        at = np.flatnonzero(np.isfinite(nodes["threshold"]))
+        nodes, (low, high) = trees.nodes.copy(), column_ranges(X)
+        at, span = np.flatnonzero(np.isfinite(nodes["threshold"])), high / 2 - low / 2
         with np.errstate(over="ignore"):
             short = nodes["threshold"][at].astype(np.float32)
         if (abs(short - nodes["threshold"][at]) <= 1e-5 * span[trees.column[at]]).all():
@@ -106,9 +107,9 @@ class SmallForest:
 
     def at(self, columns: list[Array], n_threads: int) -> Array:
         "The mean values at the points that have these `columns`."
-        batches = point_batches(len(columns[0]), self.splits.n_trees + columns[0].shape[1])
+        batches = point_batches(len(columns[0]), self.splits.n_trees + columns[0].size // len(columns[0]))
         leaves = (
-            self.splits.leaves(np.hstack([part[some] for part in columns]), n_threads) for some in batches
+            self.splits.leaves(side_by_side([part[some] for part in columns]), n_threads) for some in batches
         )
         return np.concatenate(list(map(self.means, leaves)))
 

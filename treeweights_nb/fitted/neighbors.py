@@ -6,7 +6,7 @@
 __all__ = ['all_links', 'strongest_links', 'feature_values', 'Labels', 'read_by', 'strongest_labels', 'link_errors',
            'averaged_weights', 'neighbor_table']
 
-# %% ../../nbs/702_neighbors.ipynb #02d4de88
+# %% ../../nbs/702_neighbors.ipynb #de506711
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,15 +18,16 @@ from ..data.frames import open_table
 from ..data.responses import check_same_rows
 from ..data.results import as_table, index_of, keyed, labels_at, query_index, responses_at
 from ..data.schema import Schema, read_table
+from ..data.sparse import dense
 from ..data.training import Training
 from .base import Fit
 from ..runtime.jit import Array
 from ..runtime.threads import slices
-from ..weights.errors import weight_variances
-from ..weights.lazy import LazyMatrix, keep_largest
+from ..weights.errors import listed_variances, weight_variances
+from ..weights.lazy import LazyMatrix, counting_rows, keep_largest, with_pools
 from ..weights.matrix import LeafMatrix
 
-# %% ../../nbs/702_neighbors.ipynb #a6ae1306
+# %% ../../nbs/702_neighbors.ipynb #2d0967e2
 @dataclass(frozen=True)
 class _Influences(LazyMatrix):
     "The influences in `fit` on the `points`. Among several classes, `judge` names the winner."
@@ -39,13 +40,15 @@ class _Influences(LazyMatrix):
 
     def map_blocks(self, function: Callable[[csr_array, slice], Any], rows: slice | None = None) -> list:
         (first, stop, _), results = (rows or slice(None)).indices(self.shape[0]), []
-        for some in slices(stop - first, 2**24 // (self.shape[1] * max(self.fit.training.n_classes, 1))):
-            some = slice(first + some.start, first + some.stop)
-            influence = self.fit.influence(self.points[some], self.n_threads)
-            if influence.ndim == 3:
-                winners = self.judge.predict(self.points[some], self.n_threads).argmax(axis=1)
-                influence = influence[np.arange(len(winners)), :, winners]
-            results.append(function(csr_array(influence), some))
+        with counting_rows(stop - first) as count:
+            for some in slices(stop - first, 2**24 // (self.shape[1] * max(self.fit.training.n_classes, 1))):
+                some = slice(first + some.start, first + some.stop)
+                influence = self.fit.influence(self.points[some], self.n_threads)
+                if influence.ndim == 3:
+                    winners = self.judge.predict(self.points[some], self.n_threads).argmax(axis=1)
+                    influence = influence[np.arange(len(winners)), :, winners]
+                results.append(function(csr_array(influence), some))
+                count(len(influence))
         return results
 
 # %% ../../nbs/702_neighbors.ipynb #355f2dd6
@@ -80,7 +83,7 @@ class Labels(NamedTuple):
     values: Array  # (labels,)
     membership: csr_array  # (n, labels)
 
-# %% ../../nbs/702_neighbors.ipynb #c2d6e6fb
+# %% ../../nbs/702_neighbors.ipynb #6dc4c863
 def read_by(training: Training, by: Any) -> Labels:
     "The labels in the feature that `by` names, or those that it holds."
     n = len(training.X)
@@ -96,7 +99,7 @@ def read_by(training: Training, by: Any) -> Labels:
         check_same_rows(keyed(np.zeros(n), index_of(training), "X"), by=by)
         (schema, matrix), j = read_table(by, [True]), 0
         name = schema.names[0] if schema.names else "label"
-    encoded, codes = np.unique(matrix[:, j], return_inverse=True)
+    encoded, codes = np.unique(dense(matrix, columns=j), return_inverse=True)
     return Labels(name, feature_values(schema, j, encoded), csr_array((np.ones(n), codes, np.arange(n + 1))))
 
 # %% ../../nbs/702_neighbors.ipynb #9e13c063
@@ -105,10 +108,12 @@ def _entries(matrix: csr_array, listed: csr_array) -> Array:
     matrix.sum_duplicates()  # sorted rows are searched by bisection
     return matrix[listed.tocoo().coords] if listed.nnz else np.empty(0)
 
-# %% ../../nbs/702_neighbors.ipynb #3ca00768
+# %% ../../nbs/702_neighbors.ipynb #14338ac5
 def strongest_labels(links: LazyMatrix, membership: csr_array, y: Array, k: int) -> tuple[csr_array, Array]:
     "The `k` largest totals of each row of `links`, and for each of them the weighted means of the columns of `y`."
-    scaled = [diags_array(column) @ membership for column in y.T]
+    links, shares = links.pooled(membership.indices)
+    spread = with_pools(shares)
+    membership, scaled = spread @ membership, [spread @ diags_array(column) @ membership for column in y.T]
 
     def add_up(block: csr_array, _: slice) -> tuple[csr_array, Array]:
         totals = keep_largest((block @ membership).sorted_indices(), k)
@@ -135,7 +140,7 @@ def _errors_among_boosters(
         errors.append(np.sqrt(squares[listed[some].tocoo().coords] * count / (count - 1)))
     return np.concatenate(errors)
 
-# %% ../../nbs/702_neighbors.ipynb #d11d7ac8
+# %% ../../nbs/702_neighbors.ipynb #e036b8da
 def link_errors(
     fit: Fit, points: Array | None, listed: csr_array, membership: csr_array | None, n_threads: int
 ) -> Array | None:
@@ -144,7 +149,10 @@ def link_errors(
         return _errors_among_boosters(fit, boosters, points, listed, membership, n_threads)
     if (weights := averaged_weights(fit, points, n_threads)) is None:
         return None
-    batches = weight_variances(weights, membership)
+    if membership is None:
+        return np.sqrt(listed_variances(weights, listed))
+    weights, shares = weights.pooled(membership.indices)
+    batches = weight_variances(weights, with_pools(shares) @ membership)
     return np.sqrt(np.concatenate([_entries(variances, listed[some]) for some, _, variances in batches]))
 
 # %% ../../nbs/702_neighbors.ipynb #859ee3fc
@@ -159,14 +167,14 @@ def averaged_weights(fit: Fit, points: Array | None, n_threads: int) -> LeafMatr
 def _free_name(name: str, taken: Any) -> str:
     return _free_name(f"{name}_feature", taken) if name in taken else name
 
-# %% ../../nbs/702_neighbors.ipynb #6228c60b
+# %% ../../nbs/702_neighbors.ipynb #64e5eda2
 def _listed_rows(fit: Fit, rows: Array, features: list[int], taken: set) -> tuple[dict, dict]:
     "The columns that name some training `rows`, and those that describe them."
     training, schema = fit.training, fit.training.schema
     facts = responses_at(training, rows) | fit.describe_rows(rows)
     for j in features:
         facts[_free_name(schema.labels[j], {"row", *taken, *facts})] = feature_values(
-            schema, j, training.X[rows, j]
+            schema, j, dense(training.X, rows, j)
         )
     return {"row": labels_at(training.index, rows)}, facts
 

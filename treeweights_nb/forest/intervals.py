@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['limits_of', 'grow_small_forest', 'calibrate_intervals']
 
-# %% ../../nbs/505_intervals.ipynb #6b75c8a4
+# %% ../../nbs/505_intervals.ipynb #817a6432
 import math
 from dataclasses import replace
 
 import numpy as np
 
 from ..criteria import Criterion, SquaredError
+from ..data.sparse import side_by_side
 from ..data.training import Training, row_hashes
 from ..fitted.calibration import Calibration, Scores, SmallForest, Spread
 from .building import grow_forest
@@ -66,7 +67,7 @@ def _pooled(X: Array, predicted: Array) -> Array:
     _, cell, sizes = np.unique(row_hashes(X), return_inverse=True, return_counts=True)
     return np.where(sizes[cell] >= 5, (np.bincount(cell, predicted) / sizes)[cell], predicted)
 
-# %% ../../nbs/505_intervals.ipynb #3a20b548
+# %% ../../nbs/505_intervals.ipynb #a54e20d8
 def _learn_spread(
     unseen: Training, predicted: Array, y: Array, limits: tuple[float, float], n_threads: int
 ) -> tuple[Spread, list[Scores]]:
@@ -79,7 +80,7 @@ def _learn_spread(
         kinds=(*schema.kinds, "number"),
         levels=(*schema.levels, None),
     )
-    X = np.column_stack([rows.X, _pooled(rows.X, predicted[order])])
+    X = side_by_side([rows.X, _pooled(rows.X, predicted[order])[:, None]])
     parts = np.sqrt(np.maximum(np.outer(residuals, [-1, 1]), 0))
     trees, reached = grow_small_forest(replace(rows, schema=schema, X=X, y=parts), SquaredError(), n_threads)
     padding = float(np.average(abs(residuals), weights=rows.weight) / 8 or 1)

@@ -6,7 +6,7 @@
 __all__ = ['FEWEST_TO_SMOOTH', 'MOST_ROWS', 'grow_smoother', 'calibrate_sets', 'learn_calibration', 'calibration_of',
            'read_new_rows', 'CalibratedModel', 'OutOfBagModel']
 
-# %% ../../nbs/505_sets.ipynb #adc006ac
+# %% ../../nbs/505_sets.ipynb #e7a973a8
 from dataclasses import replace
 from typing import Any, Self
 
@@ -21,9 +21,9 @@ from ..fitted.calibration import Calibration, Scores, SmallForest, smoothed
 from ..forest.intervals import calibrate_intervals, grow_small_forest
 from .base import TreeModel, only_for
 from ..runtime.jit import Array
+from ..shipping.withholding import without_unused_levels
 from ..support.parameters import check_flag, check_number
-from ..trees.level_sets import used_levels
-from ..trees.partition import Splits
+from ..weights.evidence import sample_by_class
 
 # %% ../../nbs/505_sets.ipynb #3aa10505
 FEWEST_TO_SMOOTH = 100  # rows
@@ -55,30 +55,25 @@ def calibrate_sets(unseen: Training, probabilities: Array, stands_for: Array, n_
         smoother,
     )
 
-# %% ../../nbs/505_sets.ipynb #51125568
+# %% ../../nbs/505_sets.ipynb #31d4bab6
 MOST_ROWS = 10_000
 
 
 def learn_calibration(rows: Training, usable: Array, predict: Any, fit: Fit, n_threads: int) -> Calibration:
     "The calibration of `fit` on the `usable` ones of these `rows`. `predict(positions)` gives their predictions."
-    order = np.random.default_rng(0).permutation(np.flatnonzero(usable))
-    strata = rows.y[order, 0].astype(np.intp) if rows.n_classes else np.zeros(len(order), np.intp)
-    sizes, most = np.bincount(strata), max(MOST_ROWS // max(rows.n_classes, 1), 1000)
-    if not len(order):
+    if not usable.any():
         raise ValueError(
             "There are no out-of-bag rows to calibrate on. Grow more trees, or call calibrate(X, y)."
         )
-    chosen = np.sort(np.concatenate([order[strata == k][:most] for k in np.flatnonzero(sizes)]))
-    unseen, predicted = rows.select(chosen), predict(chosen)
-    # A saved model forgets the levels that its splits do not use, so its calibration must not use them either.
-    for j, used in (
-        used_levels(rows.schema, fit.partition).items() if isinstance(fit.partition, Splits) else ()
-    ):
-        unseen.X[np.isin(unseen.X[:, j], np.flatnonzero(~used)), j] = np.nan
+    size, rng = max(MOST_ROWS, 1000 * rows.n_classes), np.random.default_rng(0)
+    chosen, chance = sample_by_class(rows, usable, rows.frequency, size, rng)
+    unseen, predicted = without_unused_levels(rows.select(chosen), fit.partition), predict(chosen)
+    classes = unseen.y[:, 0].astype(np.intp) if rows.n_classes else np.zeros(len(chosen), np.intp)
+    stands_for = np.bincount(classes, 1 / chance)[classes] / np.bincount(classes)[classes]
+    unseen = replace(unseen, weight=unseen.weight / (chance * stands_for))
     if not rows.n_classes:
         earlier_y = fit.training.y[fit.training.weight > 0] if fit.training.has_rows else unseen.y[:0]
         return calibrate_intervals(unseen, predicted, earlier_y, n_threads)
-    stands_for = np.maximum(sizes / most, 1)[unseen.y[:, 0].astype(np.intp)]
     return calibrate_sets(unseen, predicted, stands_for, n_threads)
 
 # %% ../../nbs/505_sets.ipynb #ad6d9111
@@ -118,7 +113,7 @@ def read_new_rows(
         y=np.array([[float(number[label])] for label in labels.tolist()])[codes],
     )
 
-# %% ../../nbs/505_sets.ipynb #e6c914f6
+# %% ../../nbs/505_sets.ipynb #1865f6ea
 class CalibratedModel(TreeModel):
     "Intervals and sets, from rows that the model has not seen."
 
@@ -201,7 +196,6 @@ class CalibratedModel(TreeModel):
 
     def _predicted(self, X: Any) -> tuple[Array, Array]:
         fit, points = self.fit_, self._encode_or_training(X)
-        calibration_of(fit, self._threads)  # says what to do if there are no out-of-bag rows
         return points, fit.oob_prediction(self._threads) if X is None else fit.predict(points, self._threads)
 
     def _intervals(self, points: Array, predicted: Array, level: float) -> Array:

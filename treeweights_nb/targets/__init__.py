@@ -14,7 +14,7 @@ from ..runtime.jit import Array
 from ..storage.record import Record
 from ..weights.neighbourhoods import Neighbours
 
-# %% ../../nbs/501_targets.ipynb #e034f233
+# %% ../../nbs/501_targets.ipynb #4bcceae6
 class Target:
     """What a forest makes of its weights. Subclass it and write `estimate`.
 
@@ -39,6 +39,7 @@ class Target:
 
         `near.weights()` is the matrix of weights, whose `map_blocks` hands out sparse blocks of its rows.
         `near.points` holds the encoded points, and `near.training.X` and `.y` the training rows.
+        Both tables may be sparse, and `treeweights_nb.data.sparse.dense` reads either form.
         """
         raise NotImplementedError
 

@@ -5,9 +5,11 @@
 # %% auto #0
 __all__ = ['weighted_quantiles', 'weighted_cdf', 'Quantile', 'Distribution', 'Draws']
 
-# %% ../../nbs/504_distributions.ipynb #1cc863b3
+# %% ../../nbs/504_distributions.ipynb #588d6ef3
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +17,17 @@ from scipy.sparse import csr_array
 
 from ..losses import weighted_quantile
 from ..runtime.jit import Array, inline, kernel, unsigned
-from ..runtime.threads import stop_if_cancelled
+from ..runtime.threads import slices, stop_if_cancelled
 from . import Target
 from .variance import errors_from_influence
-from ..weights.accumulation import Filling, Queries, counts_for, look_up
+from ..weights.accumulation import Filling, Queries, counts_for, dominates, look_up
+from ..weights.bisection import Cuts, bisect_leaves, sort_leaves
+from ..weights.large import LARGE
 from ..weights.lazy import require_memory
 from ..weights.matrix import LeafMatrix
 from ..weights.neighbourhoods import Neighbours
 
-# %% ../../nbs/504_distributions.ipynb #ba4aa942
+# %% ../../nbs/504_distributions.ipynb #8db9e052
 class _Totals(NamedTuple):
     "One thread's memory. Between queries, `opened` and `rows` are zero."
 
@@ -34,6 +38,7 @@ class _Totals(NamedTuple):
     opened: Array  # for each bucket: 1 if it is needed, and 2 once its rows hold running totals
     rows: Array
     wanted: Array  # the bucket of each target
+    break_even: int  # the mean size of leaves above which they are searched
 
 # %% ../../nbs/504_distributions.ipynb #be0e5213
 @inline
@@ -78,13 +83,30 @@ def _first_to_reach(totals: Array, low: int, length: int, target: float) -> int:
         length -= half
     return low
 
-# %% ../../nbs/504_distributions.ipynb #37a41376
+# %% ../../nbs/504_distributions.ipynb #161a0ac0
+@inline
+def _suits_bisection(r: Filling, q: Queries, query: int, size: int, t: _Totals) -> bool:
+    if size <= t.break_even:
+        return False
+    n_leaves = 0
+    for m in range(len(t.spans)):
+        if t.spans[m, 0] < t.spans[m, 1]:
+            n_leaves += 1
+            if dominates(r, r.roots[m] + q.leaves[m, query], q.own_row[query]):
+                return False
+    return size > t.break_even * n_leaves
+
+# %% ../../nbs/504_distributions.ipynb #d76f7a83
 @kernel
 def _search(r: Filling, q: Queries, first: int, targets: Array, inverse: bool, t: _Totals, out: Array) -> int:
     "The rows at the levels `targets` if `inverse`, else the levels at these rows. Returns how many queries are done."
     work, width = 0, 1 << t.shift
     for i in range(len(out)):
-        work += look_up(r, q, first + i, t.spans, t.shares) + len(t.buckets)
+        size = look_up(r, q, first + i, t.spans, t.shares)
+        if _suits_bisection(r, q, first + i, size, t):
+            out[i, 0] = _PASSED_OVER
+            continue
+        work += size + len(t.buckets)
         _total_buckets(r, q.own_row[first + i], t)
         asked, found, whole = targets[min(i, len(targets) - 1)], out[i], t.buckets[-1]
         for j in range(len(asked)):
@@ -109,17 +131,42 @@ def _search(r: Filling, q: Queries, first: int, targets: Array, inverse: bool, t
             return i + 1
     return len(out)
 
-# %% ../../nbs/504_distributions.ipynb #34117e73
+
+_PASSED_OVER = -2.0
+_STEPS_FOR_LEVEL = 20  # searching one leaf for one level takes as long as visiting so many members
+
+# %% ../../nbs/504_distributions.ipynb #36a5d2df
 def _search_all(weights: LeafMatrix, targets: Array, inverse: bool) -> Array:
     (m, n), k, n_trees = weights.shape, targets.shape[-1], len(weights.filling.roots) - 1
     require_memory(24.0 * m * k, f"A result of shape {(m, k)}", "Ask for fewer rows at a time.")
     shift = 0 if n <= min(20 * n_trees, 4096) else (n // k).bit_length() // 2
-    n_buckets, out = (n >> shift) + 1, np.empty((m, k))
+    n_buckets, out, lock = (n >> shift) + 1, np.empty((m, k)), threading.Lock()
+    break_even = LARGE + (_STEPS_FOR_LEVEL if inverse else 6) * k
+
+    def bisect(q: Queries, offset: int, queries: Array) -> None:
+        with lock:
+            if "sorted leaves" not in weights.memo:
+                weights.memo["sorted leaves"] = sort_leaves(weights.filling, n)
+        leaves, cuts = weights.memo["sorted leaves"], Cuts.empty(n_trees)
+        for some in slices(len(queries), 2**20 // (k * n_trees)):
+            stop_if_cancelled()
+            rows = offset + queries[some]
+            asked = targets[rows] if targets.ndim == 2 else targets[None]
+            order, found = asked.argsort(), np.empty((len(rows), k))
+            bisect_leaves(
+                leaves, q, queries[some], n, np.take_along_axis(asked, order, 1), inverse, cuts, found
+            )
+            out[rows[:, None], order] = found
 
     def search(q: Queries, offset: int, piece: slice) -> None:
         buckets = np.empty(n_buckets + 1), np.zeros(n_buckets, np.uint8), np.zeros(n_buckets << shift)
         totals = _Totals(
-            np.empty((n_trees, 2), np.int64), np.empty(n_trees), shift, *buckets, np.empty(k, np.int64)
+            np.empty((n_trees, 2), np.int64),
+            np.empty(n_trees),
+            shift,
+            *buckets,
+            np.empty(k, np.int64),
+            break_even,
         )
         first = piece.start
         while first < piece.stop:
@@ -127,6 +174,8 @@ def _search_all(weights: LeafMatrix, targets: Array, inverse: bool) -> Array:
             rows = slice(offset + first, offset + piece.stop)
             asked = targets[rows] if targets.ndim == 2 else targets[None]
             first += _search(weights.filling, q, first, asked, inverse, totals, out[rows])
+        if len(left := np.flatnonzero(out[offset + piece.start : offset + piece.stop, 0] == _PASSED_OVER)):
+            bisect(q, offset, piece.start + left)
 
     weights.each_piece(search)
     return out
@@ -174,7 +223,7 @@ def _each_output(summarise: Callable, near: Neighbours, numbers: Array) -> Array
     results = [summarise(*near.sorted_weights(k), numbers.ravel()) for k in range(near.training.y.shape[1])]
     return np.stack(results, axis=1).reshape(-1, len(results), *numbers.shape)[back]
 
-# %% ../../nbs/504_distributions.ipynb #ebccfc08
+# %% ../../nbs/504_distributions.ipynb #5cdba172
 @dataclass(frozen=True)
 class Quantile(Target):
     "The quantiles of each response at some `levels`."
@@ -186,11 +235,12 @@ class Quantile(Target):
         return _each_output(weighted_quantiles, near, self.levels)
 
     def with_errors(self, near: Neighbours) -> tuple[Array, Array]:
+        near, back = near.distinct()
         quantiles = self.estimate(near)
         errors = np.empty(quantiles.shape)
         for at in np.ndindex(quantiles.shape[1:]):
             errors[:, *at] = _quantile_errors(near, at[0], float(self.levels[at[1:]]), quantiles[:, *at])
-        return quantiles, errors
+        return quantiles[back], errors[back]
 
     def describe_node(self, means: Array, members: Callable[[], tuple[Array, Array]]) -> tuple[str, Array]:
         y, weight = members()
@@ -206,7 +256,31 @@ class Distribution(Target):
     def estimate(self, near: Neighbours) -> Array:
         return _each_output(weighted_cdf, near, self.limits)
 
-# %% ../../nbs/504_distributions.ipynb #55feae8b
+# %% ../../nbs/504_distributions.ipynb #f70ab23f
+def _rows_at(weights: LeafMatrix, levels: Array) -> Array:
+    "For each row of `weights`, the columns at its own `levels`."
+    if (repeats := weights.repeats()) is None:
+        return _search_all(weights, levels, True).astype(np.int64)
+    (first, back), rows = repeats, np.empty(levels.shape, np.int64)
+    counts, searches = (
+        np.bincount(back),
+        _STEPS_FOR_LEVEL * levels.shape[1] * (len(weights.filling.roots) - 1),
+    )
+    is_shared = (counts > 3) & (counts * searches > weights.visits / len(back))
+    sharing, alone = np.flatnonzero(is_shared[back]), np.flatnonzero(~is_shared[back])
+    alike = np.split(sharing[back[sharing].argsort(kind="stable")], counts[is_shared].cumsum()[:-1])
+
+    def search(block: csr_array, some: slice) -> None:
+        for points, (start, stop) in zip(alike[some], pairwise(block.indptr)):
+            running = np.append(0, block.data[start:stop].cumsum())
+            places = running.searchsorted(np.maximum((levels[points] - 1e-12) * running[-1], 5e-324))
+            rows[points] = block.indices[start + places - 1] if stop > start else -1
+
+    weights.only(first[is_shared]).map_blocks(search)
+    rows[alone] = _search_all(weights.only(alone), levels[alone], True)
+    return rows
+
+# %% ../../nbs/504_distributions.ipynb #14c64c12
 @dataclass(frozen=True)
 class Draws(Target):
     "`count` training rows' responses, drawn with the weights as their probabilities."
@@ -219,4 +293,4 @@ class Draws(Target):
         require_memory(
             8.0 * shape[0] * shape[1] * (4 + y.shape[1]), f"A sample of shape {shape}", "Draw fewer."
         )
-        return y[_search_all(near.weights(), self.rng.random(shape), True).astype(np.int64)]
+        return y[_rows_at(near.weights(), self.rng.random(shape))]

@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['Bags', 'require_bags', 'UndefinedRows']
 
-# %% ../../nbs/308_out_of_bag.ipynb #a2970e3d
-import warnings
+# %% ../../nbs/308_out_of_bag.ipynb #ff5d4df2
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,10 +15,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..runtime.jit import Array
+from ..support.notices import warn
 from ..trees.traversal import NO_LEAF
 from .lazy import LazyMatrix
 
-# %% ../../nbs/308_out_of_bag.ipynb #007b3a45
+# %% ../../nbs/308_out_of_bag.ipynb #9d1f664b
 @dataclass(frozen=True)
 class Bags:
     "The training rows that each tree has seen."
@@ -44,10 +44,9 @@ class Bags:
 
     def warn_of_never_out(self) -> None:
         if self.never_out.any():
-            warnings.warn(
+            warn(
                 f"{self.never_out.sum()} of {self.n_rows} rows are in every tree's sample, so their out-of-bag results "
                 "are NaN and they are left out of the score. Grow more trees, or draw smaller samples.",
-                stacklevel=4,
             )
 
 # %% ../../nbs/308_out_of_bag.ipynb #7e6dc8f3
@@ -60,7 +59,7 @@ def require_bags(bags: Bags | None) -> Bags:
         )
     return bags
 
-# %% ../../nbs/308_out_of_bag.ipynb #6a480e38
+# %% ../../nbs/308_out_of_bag.ipynb #8b61f4e3
 @dataclass(frozen=True)
 class UndefinedRows(LazyMatrix):
     "A square matrix whose empty rows, those of the mask `undefined`, read as NaN."
@@ -77,6 +76,13 @@ class UndefinedRows(LazyMatrix):
             return function(block + csr_array((np.full(len(at), np.nan), (at, columns)), block.shape), rows)
 
         return self.matrix.map_blocks(mark, rows)
+
+    def contenders(self, k: int) -> LazyMatrix:
+        return replace(self, matrix=self.matrix.contenders(k))
+
+    def pooled(self, labels: Array, fewest: int = 16) -> tuple[LazyMatrix, csr_array]:
+        matrix, shares = self.matrix.pooled(labels, fewest)
+        return replace(self, matrix=matrix, shape=matrix.shape), shares
 
     def fill(self, out: Array) -> None:
         self.matrix.fill(out)

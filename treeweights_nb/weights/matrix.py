@@ -5,33 +5,39 @@
 # %% auto #0
 __all__ = ['LeafMatrix', 'effective_sizes']
 
-# %% ../../nbs/302_weights.ipynb #b0fcec43
+# %% ../../nbs/302_weights.ipynb #09a6a74f
 import operator
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial, reduce
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from ..runtime.jit import Array
 from ..runtime.threads import in_parallel, slices, stop_if_cancelled
 from ..support.sort import DIGITS
 from ..trees.traversal import NO_LEAF, point_batches
 from .accumulation import Filling, Queries, Scratch, dense_rows, multiply, sparse_rows
-from .lazy import LazyMatrix
+from .large import LARGE, first_of_each, has_tame_weights, members_met, query_keys
+from .lazy import LazyMatrix, RepeatedRows, counting_rows, keep_largest
+from .overlaps import squares_from_overlaps
+from .pools import pool_rows
+from .pruning import Search, find_bounds, find_largest
 
-# %% ../../nbs/302_weights.ipynb #bbc223c5
+# %% ../../nbs/302_weights.ipynb #7d62f531
 @dataclass(frozen=True)
 class LeafMatrix(LazyMatrix):
     "The product of the leaves that queries reach and the rows that fill them."
 
     filling: Filling
-    queries: Callable[[slice], Queries]  # looks up a batch of queries
+    queries: Callable[[Any], Queries]  # looks up a slice of the queries, or some ascending positions
     shape: tuple[int, int]
     n_threads: int = 1
+    takes_rows_out: bool = False  # whether any query has an `own_row`
+    memo: dict = field(default_factory=dict, repr=False)  # what has been worked out about the `filling`
 
     def map_blocks(self, function: Callable[[csr_array, slice], Any], rows: slice | None = None) -> list:
         local = threading.local()
@@ -75,6 +81,71 @@ class LeafMatrix(LazyMatrix):
         q = self.queries(slice(0, self.shape[0]))
         return (lambda v: self._multiply(q, v, False)), (lambda v: self._multiply(q, v, True))
 
+    @cached_property
+    def visits(self) -> float:
+        "About how many members all the queries meet together; 0 if the queries are few or their leaves small."
+        if self.shape[0] < 128:
+            return 0
+        if "largest leaf" not in self.memo:
+            self.memo["largest leaf"] = np.diff(self.filling.start).max()
+        if self.memo["largest leaf"] < LARGE:
+            return 0
+        spread = np.linspace(0, self.shape[0] - 1, min(self.shape[0] // 16, 256)).astype(np.int64)
+        members, leaves = members_met(self.filling, self.queries(spread))
+        return self.shape[0] * members if members >= LARGE * leaves else 0
+
+    def repeats(self) -> tuple[Array, Array] | None:
+        "The first query of each set with equal rows, and the index that restores all. None if that saves little."
+        if not self.visits:
+            return None
+        batches = point_batches(self.shape[0], len(self.filling.roots) - 1)
+        first, back = first_of_each(np.hstack([query_keys(self.queries(some)) for some in batches]))
+        return (first, back) if len(first) < 0.9 * len(back) else None
+
+    def distinct(self) -> tuple["LeafMatrix", Array]:
+        "This matrix without its `repeats`, and the index that restores them."
+        if (repeats := self.repeats()) is None:
+            return self, np.arange(self.shape[0])
+        return self.only(repeats[0]), repeats[1]
+
+    def only(self, rows: Array) -> "LeafMatrix":
+        "These ascending `rows` of the matrix."
+        return replace(self, queries=lambda some: self.queries(rows[some]), shape=(len(rows), self.shape[1]))
+
+    def contenders(self, k: int) -> LazyMatrix:
+        (few, back), n_trees = self.distinct(), len(self.filling.roots) - 1
+        # Pruning needs tables of all the members, and weighs some multiple of k rows for each query.
+        is_worth = few.visits > max(64 * self._n_members, 8 * k * n_trees * few.shape[0])
+        if is_worth and k <= min(self.shape[1], 256) and has_tame_weights(self.filling):
+            return RepeatedRows(_largest_by_pruning(few, k), back, self.shape)
+        if few is self:
+            return self
+        blocks = few.map_blocks(lambda block, _: keep_largest(block, k))
+        return RepeatedRows(vstack(blocks, format="csr"), back, self.shape)
+
+    def sums_of_squares(self) -> Array:
+        (few, back), n_trees = self.distinct(), len(self.filling.roots) - 1
+        is_worth = few.visits > (n_trees / 2 + 16) * self._n_members + few.shape[0] * n_trees**2 / 4
+        if is_worth and not self.takes_rows_out and has_tame_weights(self.filling):
+            return squares_from_overlaps(
+                self.filling, few.queries(slice(None)), self.shape[1], self.n_threads
+            )[back]
+        return LazyMatrix.sums_of_squares(few)[back]
+
+    def is_worth_pooling(self, fewest: int) -> bool:
+        "Whether pools of `fewest` members would repay their making. A row cannot be taken out of one."
+        return self.visits >= 4 * fewest * self._n_members and not self.takes_rows_out
+
+    def pooled(self, labels: Array, fewest: int = 16) -> tuple["LeafMatrix", csr_array]:
+        if not self.is_worth_pooling(fewest):
+            return self, csr_array((0, self.shape[1]))
+        filling, shares = pool_rows(self.filling, labels, fewest, self.n_threads)
+        return LeafMatrix(filling, self.queries, (self.shape[0], sum(shares.shape)), self.n_threads), shares
+
+    @property
+    def _n_members(self) -> int:
+        return int(self.filling.start[-1] - self.filling.start[0])
+
     def fewest_non_zeros(self, most_in_row: int) -> int:
         _, start, members, *_ = self.filling
         if self.shape[0] * np.diff(start).max() < 2**24:  # no leaf is large enough for the bound to matter
@@ -98,10 +169,17 @@ class LeafMatrix(LazyMatrix):
         first, stop, _ = (rows or slice(None)).indices(self.shape[0])
         results, n_trees = [], len(self.filling.roots) - 1
         size = max(min(2**17 // n_trees, 2**25 // self.shape[1] + 256), 1)
-        for batch in point_batches(stop - first, n_trees):
-            q = self.queries(slice(first + batch.start, first + batch.stop))
-            pieces = slices(len(q.factor), size)
-            results += in_parallel(partial(work, q, first + batch.start), pieces, self.n_threads)
+
+        def counted(q: Queries, offset: int, piece: slice) -> Any:
+            result = work(q, offset, piece)
+            count(piece.stop - piece.start)
+            return result
+
+        with counting_rows(stop - first) as count:
+            for batch in point_batches(stop - first, n_trees):
+                q = self.queries(slice(first + batch.start, first + batch.stop))
+                pieces = slices(len(q.factor), size)
+                results += in_parallel(partial(counted, q, first + batch.start), pieces, self.n_threads)
         return results
 
     def _scratch(self) -> Scratch:
@@ -124,12 +202,27 @@ class LeafMatrix(LazyMatrix):
         groups = slices(len(q.leaves), -(-len(q.leaves) // n_groups))
         return reduce(operator.iadd, in_parallel(add_trees, groups, self.n_threads))
 
-# %% ../../nbs/302_weights.ipynb #c3d22e11
+# %% ../../nbs/302_weights.ipynb #9d8a6936
+def _largest_by_pruning(matrix: LeafMatrix, k: int) -> csr_array:
+    (m, n), r, local = matrix.shape, matrix.filling, threading.local()
+    bounds, values, rows = find_bounds(r, n), np.empty((m, k)), np.empty((m, k), np.int32)
+
+    def search(q: Queries, offset: int, piece: slice) -> None:
+        if not hasattr(local, "search"):
+            local.search = Search.empty(r, n, k)
+        for some in slices(piece.stop - piece.start, int(2**26 * m / matrix.visits)):
+            stop_if_cancelled()
+            first, these = (
+                piece.start + some.start,
+                slice(offset + piece.start + some.start, offset + piece.start + some.stop),
+            )
+            find_largest(r, bounds, q, first, local.search, values[these], rows[these])
+
+    matrix.each_piece(search)
+    indptr = np.append(0, np.count_nonzero(values, axis=1).cumsum()).astype(np.int32)
+    return csr_array((values[values > 0], rows[values > 0], indptr), matrix.shape).sorted_indices()
+
+# %% ../../nbs/302_weights.ipynb #738979e2
 def effective_sizes(weights: LazyMatrix) -> Array:
     "One over the sum of squares, for each row of `weights`."
-
-    def sizes(block: csr_array, _: slice) -> Array:
-        block.data **= 2
-        return 1 / block.sum(axis=1)
-
-    return np.concatenate(weights.map_blocks(sizes))
+    return 1 / weights.sums_of_squares()

@@ -203,7 +203,7 @@ class Neighbourhoods:
         leaves = _filled(splits.nodes, start, members, row_weight, training, contributions)
         return cls(training, splits, leaves, contributions, row_weight, once)
 
-# %% ../../nbs/307_neighbourhoods.ipynb #054f5ebd
+# %% ../../nbs/307_neighbourhoods.ipynb #734e3f94
 @dataclass(slots=True)
 class Neighbours:
     "The training rows that lie near each of some `points`, with their weights."
@@ -217,7 +217,7 @@ class Neighbours:
     def training(self) -> Training:
         return self.of.training
 
-    def reached(self, some: slice) -> Array:
+    def reached(self, some: slice | Array) -> Array:
         "The `(trees, points)` leaves of `some` points, with `NO_LEAF` where a tree does not count."
         leaves = self.of.partition.leaves(self.points[some], self.n_threads)
         return leaves if self.rows is None else require_bags(self.of.bags).strike_out(leaves, self.rows[some])
@@ -225,7 +225,7 @@ class Neighbours:
     def weights(self, scale: bool = True) -> LeafMatrix:
         "The `(m, n)` weights, or without `scale` the sums over trees of what each row counts for."
         filling = self.of.filling if scale else self.of.filling._replace(leaf_weight=np.empty(0))
-        return self._matrix(filling, lambda some: self._queries(some, scale))
+        return self._matrix(filling, lambda some: self._queries(some, scale), ("weights", scale))
 
     def sorted_weights(self, output: int = 0) -> tuple[LeafMatrix, Array]:
         "The weights with their columns in ascending order of one response, and that response in this order."
@@ -233,11 +233,11 @@ class Neighbours:
             self.of.memo["sorted", output] = _renumbered(self.of.filling, self.training.y[:, output])
         filling, place, y = self.of.memo["sorted", output]
 
-        def queries(some: slice) -> Queries:
+        def queries(some: slice | Array) -> Queries:
             q = self._queries(some, True)
             return q._replace(own_row=np.where(q.own_row < 0, q.own_row, place[q.own_row]))
 
-        return self._matrix(filling, queries), y
+        return self._matrix(filling, queries, ("sorted weights", output)), y
 
     def means(self, reached: Array | None = None) -> Array:
         "The `(m, values)` weighted means of what the leaves store; or those of the points with the leaves `reached`."
@@ -259,10 +259,18 @@ class Neighbours:
         return sums
 
     def distinct(self) -> tuple["Neighbours", Array | slice]:
-        "A lone tree gives all points in a leaf the same weights: one point for each, and the index that restores all."
-        if self.of.partition.n_trees > 1 or self.rows is not None:
+        """One of each set of points that have the same weights, and the index that restores all.
+
+        It looks for them only where that pays: in a lone tree, or if the leaves are large.
+        """
+        if self.rows is not None:
             return self, slice(None)
-        _, first, back = np.unique(self.reached(slice(None))[0], return_index=True, return_inverse=True)
+        if self.of.partition.n_trees == 1:
+            _, first, back = np.unique(self.reached(slice(None))[0], return_index=True, return_inverse=True)
+        elif repeats := self.weights().repeats():
+            first, back = repeats
+        else:
+            return self, slice(None)
         return replace(self, points=self.points[first]), back
 
     def _count_trees(self, reached: Array) -> Array | int:
@@ -270,7 +278,7 @@ class Neighbours:
             len(reached) if self.rows is None else np.maximum(np.count_nonzero(reached != NO_LEAF, axis=0), 1)
         )
 
-    def _queries(self, some: slice, scale: bool) -> Queries:
+    def _queries(self, some: slice | Array, scale: bool) -> Queries:
         reached = self.reached(some)
         totals, own_row = np.zeros(reached.shape[1]), np.full(reached.shape[1], -1)
         if self.rows is not None and self.of.fills_all:
@@ -281,8 +289,14 @@ class Neighbours:
             totals += self._count_trees(reached)
         return Queries(reached, 1 / np.where(totals > 0, totals, 1), own_row)
 
-    def _matrix(self, filling: Filling, queries: Callable[[slice], Queries]) -> LeafMatrix:
-        return LeafMatrix(filling, queries, (len(self.points), len(self.training.X)), self.n_threads)
+    def _matrix(self, filling: Filling, queries: Callable[[Any], Queries], name: tuple) -> LeafMatrix:
+        shape, takes_rows_out = (
+            (len(self.points), len(self.training.X)),
+            self.rows is not None and self.of.fills_all,
+        )
+        return LeafMatrix(
+            filling, queries, shape, self.n_threads, takes_rows_out, self.of.memo.setdefault(name, {})
+        )
 
 # %% ../../nbs/307_neighbourhoods.ipynb #1e224403
 def _renumbered(filling: Filling, y: Array) -> tuple[Filling, Array, Array]:
