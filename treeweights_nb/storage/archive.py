@@ -62,12 +62,12 @@ def thinned(array: Array) -> tuple[Array, Array] | None:
     differs = flat != values[counts.argmax()]
     return np.append(values[counts.argmax()], flat.compress(differs)).view(array.dtype), np.packbits(differs)
 
-# %% ../../nbs/810_archive.ipynb #69223d8f
+# %% ../../nbs/810_archive.ipynb #1f0427ea
 def spread_out(values: Array, mask: Array, shape: list[int]) -> Array:
     "The array of this `shape` that was `thinned`."
     size = math.prod(shape)
     require(values.dtype.kind in "iuf" and 0 <= size <= 8 * mask.size, "a mask is shorter than its array")
-    array, at = np.full(size, values[0]), np.flatnonzero(np.unpackbits(mask, count=size))
+    array, at = np.full(size, values[0]), np.flatnonzero(np.unpackbits(mask, count=size).view(bool))
     require(values.shape == (len(at) + 1,), "a mask does not match its values")
     array[at] = values[1:]
     return array.reshape(shape)

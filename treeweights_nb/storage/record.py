@@ -15,10 +15,10 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ..runtime.jit import Array, is_ours
 
-# %% ../../nbs/808_record.ipynb #f3cd2d33
+# %% ../../nbs/808_record.ipynb #3b4f2e4a
 def require(condition: Any, fault: str) -> None:
     "Raise ValueError, saying `fault`, unless all of `condition` holds."
-    if not np.all(condition):
+    if condition is not True and not np.all(condition):
         raise ValueError(f"{fault}.")
 
 # %% ../../nbs/808_record.ipynb #4a2e97e1
@@ -50,7 +50,7 @@ class Withheld(NDArrayOperatorsMixin):
 
     __getattr__ = __iter__ = __array__ = __array_ufunc__ = __array_function__ = refuse
 
-# %% ../../nbs/808_record.ipynb #c6b3f1af
+# %% ../../nbs/808_record.ipynb #2a1c3f68
 ROW_AXES = {"rows", "groups", "members", "bytes", "fitted_bytes"}  # the last two count bits, one for each row
 
 
@@ -104,7 +104,8 @@ class Record:
             return array
         if dtype is None:
             return np.array(array)
-        require(np.can_cast(array.dtype, dtype), f"{name} must hold {np.dtype(dtype)}, not {array.dtype}")
+        if not np.can_cast(array.dtype, dtype):
+            raise ValueError(f"{name} must hold {np.dtype(dtype)}, not {array.dtype}.")
         return np.require(array, dtype, ["C", "A", "W", "E"])
 
 # %% ../../nbs/808_record.ipynb #87bbc79a
