@@ -1,4 +1,4 @@
-"""The analyst's calls, at 1,000 and 100,000 rows. Memory is what a call adds to the fitted model."""
+"""The analyst's calls, at 1,000 and 20,000 rows. Memory is what a call adds to the fitted model."""
 
 import numpy as np
 import shap
@@ -33,6 +33,7 @@ def forest_calls(workload):
         "prototypes": explain.prototypes,
         "embed": explain.embed,
         "permutation_importance": explain.permutation_importance,
+        "novelty, 1,000 rows": lambda forest: explain.novelty(forest, workload.X_test[:1000]),
         "shap_values, 16 rows": lambda forest: explain.shap_values(forest, workload.X_test[:16]),
     }
     for work, call in calls.items():
@@ -80,14 +81,17 @@ def shuffling(workload):
     return race("permutation importance", workload.name, calls)
 
 
-def imputation(workload, with_peer):
-    truth = (workload.X - workload.X.mean(axis=0)) / workload.X.std(axis=0)
+def imputation(workload, n_rows):
+    """A tenth of the standardised cells are hidden. The error is their mean squared error."""
+    rows = workload.X[:n_rows]
+    truth = (rows - rows.mean(axis=0)) / rows.std(axis=0)
     hidden = np.random.default_rng(data.SEED).random(truth.shape) < 0.1
-    X = np.where(hidden, np.nan, truth)
-    calls = {OURS: lambda: explain.ProximityImputer(**SETTINGS).fit_transform(X)}
-    if with_peer:
-        calls["KNNImputer"] = lambda: KNNImputer().fit_transform(X)
-    return race("imputation", workload.name, calls, lambda _, filled: np.mean((filled - truth)[hidden] ** 2))
+    X, name = np.where(hidden, np.nan, truth), f"{workload.name}, {n_rows:,} rows"
+    calls = {
+        OURS: lambda: explain.ProximityImputer(**SETTINGS).fit_transform(X),
+        "KNNImputer": lambda: KNNImputer().fit_transform(X),
+    }
+    return race("imputation", name, calls, lambda _, filled: np.mean((filled - truth)[hidden] ** 2))
 
 
 def run(quick):
@@ -98,14 +102,13 @@ def run(quick):
     yield forest_shap(data.digits(), 100, 1, 50)
     yield boosting_shap(data.friedman(1000), 1000)
     yield shuffling(data.friedman(1000))
-    yield imputation(data.classes(1000, 20), with_peer=True)
+    yield imputation(data.classes(1000, 20), 1000)
     if quick:
         return
-    yield from forest_calls(data.friedman(100_000))
-    yield from forest_calls(data.classes(100_000, 20))
-    yield forest_shap(data.friedman(100_000), 10, 5, 64)
-    yield forest_shap(data.diamonds().as_codes(), 20, 1, 32)
-    yield boosting_shap(data.friedman(100_000), 10_000)
-    yield shuffling(data.friedman(20_000))
-    yield imputation(data.classes(20_000, 20), with_peer=True)
-    yield imputation(data.classes(100_000, 20), with_peer=False)
+    yield from forest_calls(data.friedman(20_000))
+    yield from forest_calls(data.credit())
+    yield forest_shap(data.diamonds().as_codes(), 10, 1, 16)
+    yield boosting_shap(data.diamonds().as_codes(), 3000)
+    yield shuffling(data.credit().as_codes())
+    yield imputation(data.diamonds().as_codes(), 1000)
+    yield imputation(data.diamonds().as_codes(), 10_000)

@@ -242,14 +242,14 @@ def _decode_table(schema: "Schema", matrix: np.ndarray, like: Any) -> Any:
         frame.index = index
     return frame
 
-# %% ../../nbs/801_schema.ipynb #e3469fe9
+# %% ../../nbs/801_schema.ipynb #b3dd59af
 def _describe_value(value: float, kind: str, levels: tuple | None) -> str:
     if math.isnan(value):
         return "missing"
     if levels is not None:
         value = levels[int(np.clip(value, 0, len(levels) - 1))]  # a threshold names the level below it
     if kind in ("text", "number", "empty") or math.isinf(value):
-        return str(value) if levels else f"{value:.{12 if 1e5 <= abs(value) < 1e12 else 6}g}"
+        return str(value) if levels else f"{value + 0.0:.{12 if 1e5 <= abs(value) < 1e12 else 6}g}"
     moment = from_seconds(np.array([value], dtype=np.float64), kind).item()
     if isinstance(moment, dt.timedelta) and value < 0:
         return f"-{-moment}"

@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['MOST_CLASSES', 'ColumnGuesser', 'grow_guesser', 'ProximityImputer']
 
-# %% ../../nbs/706_imputer.ipynb #6d1678e0
+# %% ../../nbs/706_imputer.ipynb #94459289
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -26,7 +25,7 @@ from ..trees.traversal import find_leaves, point_batches, sum_values
 from ..weights.accumulation import Filling, Queries
 from ..weights.matrix import LeafMatrix
 
-# %% ../../nbs/706_imputer.ipynb #d0ca2340
+# %% ../../nbs/706_imputer.ipynb #543cdede
 MOST_CLASSES = 16
 
 
@@ -50,15 +49,16 @@ class ColumnGuesser:
         trees, leaves = self.trees, find_leaves(self.trees, others, n_threads)
         if self.codes is not None:
             m, n = len(others), len(self.codes)
-            ballots = csr_array((np.ones(n), self.codes, np.arange(n + 1)))
             filling = Filling(trees.roots, trees.start, trees.members, np.empty(0), trees.weight)
-            queries = Queries(
-                leaves, np.full(m, 1 / trees.n_trees), np.full(m, -1)
-            )  # `guess` has made them one batch
-            weights = LeafMatrix(filling, lambda _: queries, (m, n), n_threads)
-            return np.concatenate(
-                weights.map_blocks(lambda block, _: (block @ ballots).argmax(axis=1).ravel())
+            share, nobody = np.full(m, 1 / trees.n_trees), np.full(m, -1)
+            weights = LeafMatrix(
+                filling,
+                lambda some: Queries(leaves[:, some].copy(), share[some], nobody[some]),
+                (m, n),
+                n_threads,
             )
+            votes = weights.by_label(self.codes)
+            return np.concatenate(votes.map_blocks(lambda block, _: block.argmax(axis=1).ravel()))
         sums = sum_values(trees.roots, trees.value, leaves, n_threads)
         if self.is_category:
             return sums.argmax(axis=1)

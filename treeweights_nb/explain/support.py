@@ -41,7 +41,7 @@ def _leaves_in(partition: Partition, trees: Array, X: Array, n_threads: int) -> 
     batches = point_batches(len(X), partition.n_trees)
     return np.hstack([partition.leaves(X[some], n_threads)[trees] for some in batches])
 
-# %% ../../nbs/724_novelty.ipynb #632b3f03
+# %% ../../nbs/724_novelty.ipynb #53bdf987
 @dataclass(frozen=True)
 class Company:
     "Where the training rows lie in some `trees` of a partition."
@@ -66,7 +66,10 @@ class Company:
         matrix = similarity_matrix(
             roots, lambda some: reached[:, some].copy(), reached.shape[1], self.leaves, n_threads
         )
-        return vstack(matrix.map_blocks(strongest), format="csr")
+        n_own = (
+            0 if units is None else np.bincount(unit_of + 1)[1:].max()
+        )  # the most rows that are passed over
+        return vstack(matrix.contenders(N_NEIGHBOURS + n_own).map_blocks(strongest), format="csr")
 
 # %% ../../nbs/724_novelty.ipynb #54215c7c
 def _mean_distances(own: Any, theirs: Any, mean: csr_array, is_categorical: Array) -> csr_array:
