@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from treeweights_nb import RandomForest, SurvivalForest, explain, load, plot
-from treeweights_nb.plot.survival import plot_survival
+from treeweights_nb.plot import plot_survival
 from treeweights_nb.targets.concordance import concordance
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -196,7 +196,9 @@ def test_influence_is_the_derivative_by_a_sample_weight():
 def test_standard_errors_match_the_spread_over_samples():
     queries, found = np.array([[0.4, 0.5, 0.5], [0.6, 0.3, 0.7]]), []
     for seed in range(60):
-        model = small(n_estimators=300, sampling="honest_tree", random_state=seed).fit(*cohort(400, seed, 3))
+        model = small(n_estimators=300, sampling="honest_tree", max_features=2, random_state=seed).fit(
+            *cohort(400, seed, 3)
+        )
         curve = model.predict_survival(queries, 1, return_std=True)
         found.append(np.hstack([curve, model.predict(queries, horizon=2, return_std=True)]))
     estimates, errors = np.swapaxes(found, 0, 1)
@@ -292,6 +294,31 @@ def test_leaves_are_small_for_a_sharp_signal_and_large_for_rare_events():
     assert rare.min_samples_leaf_ >= 128 and errors[0] < errors[1] / 10
     sharp = small(min_samples_leaf="auto").fit(X[:1000], 1 + np.sin(9 * X[:1000, 0]), X[:1000, 1] < 0.7)
     assert sharp.min_samples_leaf_ <= 8
+
+
+def test_splits_are_offered_every_column_only_where_that_helps():
+    X = np.random.default_rng(0).uniform(size=(500, 30))
+    _, time, event = cohort(500, 1)
+    assert small().fit(X, 1 + np.sin(9 * X[:, 0]), event).max_features_ == 30
+    assert small().fit(X, time, event).max_features_ == 6
+    assert small(max_features=0.1).fit(X, 1 + np.sin(9 * X[:, 0]), event).max_features_ == 3
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"min_samples_leaf": "big"}, {"max_features": [1]}, {"max_depth": [2]}, {"n_estimators": 0}],
+    ids=str,
+)
+def test_a_bad_setting_is_named(settings):
+    with pytest.raises(ValueError, match=f"{next(iter(settings))} must be"):
+        SurvivalForest(**settings).fit(*cohort(50))
+
+
+def test_with_no_row_out_of_bag_the_trials_still_choose():
+    X, time, event = cohort()
+    assert (
+        small(min_samples_leaf="auto").fit(X, time, event, groups=np.zeros(300)).score(X, time, event) > 0.6
+    )
 
 
 @pytest.mark.parametrize("sampling", ["bootstrap", "subsample", "honest_tree", "honest_forest", None])
@@ -411,7 +438,9 @@ def test_neighbours_show_their_time_and_event():
 
 def answers(model, X):
     curves = model.predict_survival(X, timedelta(1)), model.predict_cumulative_hazard(None, 1)
-    return np.hstack([model.predict(X), *curves, model.oob_score_, model.min_samples_leaf_])
+    return np.hstack(
+        [model.predict(X), *curves, model.oob_score_, model.min_samples_leaf_, model.max_features_]
+    )
 
 
 def test_files_and_pickles_give_the_same_answers(tmp_path):
@@ -523,3 +552,5 @@ def test_questions_that_take_a_censored_time_for_the_truth_are_refused(named):
     ):
         with pytest.raises((TypeError, ValueError), match="survival curve"):
             ask(model)
+    with pytest.raises(TypeError, match="plot_survival"):
+        plot.plot_prediction(model, X[:1])

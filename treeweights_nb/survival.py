@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['SurvivalForest']
 
-# %% ../nbs/525_survival.ipynb #32e82d43
-import math
+# %% ../nbs/525_survival.ipynb #92f0220c
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
@@ -23,7 +22,7 @@ from .fitted.base import Fit
 from .forest.building import grow_forest
 from .forest.fit import ForestFit, impurity_importances
 from .forest.settings import ForestSettings
-from .forest.survival_leaves import choose_leaf_size
+from .forest.survival_trials import choose_settings
 from .models.base import TreeModel
 from .runtime.jit import Array
 from .support.notices import warn
@@ -38,12 +37,13 @@ from .targets.concordance import concordance
 from .targets.curves import Curves
 from .targets.survival import Survival, longest_time
 
-# %% ../nbs/525_survival.ipynb #274840e6
+# %% ../nbs/525_survival.ipynb #92b3835f
 class SurvivalForest(TreeModel):
     """The time until an event, from rows for some of which it has not yet happened.
 
     Trees split by the log-rank test, and a row's curves are those of Kaplan-Meier and Nelson-Aalen under its
     weights. Among rows with the same features, being censored must say nothing about the time that was left.
+    The two "auto" settings cost a handful of trial forests, of 40 trees each; give numbers to skip them.
     In `neighbors`, `y` is the observed time, censored or not, and `event` says which.
 
     Parameters
@@ -53,7 +53,8 @@ class SurvivalForest(TreeModel):
         The fewest distinct rows in a leaf. "auto" is the power of two for which a small forest has the lowest
         out-of-bag Brier score; `min_samples_leaf_` tells which.
     max_features : int, float, "auto", "sqrt", "log2" or None
-        The columns tried at each split. "auto" is half of them, rounded up, and at least two.
+        The columns tried at each split. "auto" is the square root of their number, rounded up, or all of them if
+        that clearly does better out of bag; `max_features_` tells which.
     sampling : {"bootstrap", "subsample", "honest_tree", "honest_forest", None}
         Standard errors need an honest one.
     max_depth, min_samples_split, max_leaf_nodes, max_features_per_tree, max_samples, honest_fraction, leaf_rows
@@ -73,6 +74,7 @@ class SurvivalForest(TreeModel):
 
     stored_as = "survival"
     tasks = ("Regression",)
+    n_estimators: int
     oob_score: bool
     warm_start: bool
     categorical_features: Any
@@ -119,13 +121,17 @@ class SurvivalForest(TreeModel):
             As for `RandomForest`.
         """
         n_threads, oob_score = self._threads, check_flag("oob_score", self.oob_score)
+        check_integer("n_estimators", self.n_estimators, 1, 2**20)  # before the trials
         earlier = vars(self).get("_fit") if check_flag("warm_start", self.warm_start) else None
         seed = earlier.sampling.seed if earlier else check_seed(self.random_state)
         training, target = _read_rows(X, time, event, sample_weight, groups, self.categorical_features)
         if earlier and not np.array_equal(earlier.target.event, target.event):
             raise ValueError("warm_start needs the events of the first fit, since weights refer to its rows.")
-        settings = _resolve(self._settings(ForestSettings), training, target.event, earlier, seed, n_threads)
-        target = replace(target, min_leaf=settings.limits(training).min_leaf)
+        settings = self._settings(ForestSettings)
+        settings = _as_chosen(settings, earlier.target) if earlier else settings
+        settings = choose_settings(training, target.event, settings, seed, n_threads)
+        limits = settings.limits(training)
+        target = replace(target, min_leaf=limits.min_leaf, max_features=limits.max_features)
         fit = grow_forest(training, LogRank(), target, settings, seed, n_threads, earlier)
         if fit.bags is not None:
             fit.checked_bags()  # copies of rows would also have misled the choice of leaves
@@ -223,6 +229,11 @@ class SurvivalForest(TreeModel):
         return self.fit_.target.min_leaf
 
     @property
+    def max_features_(self) -> int:
+        "The `max_features` that was used, as a number of columns."
+        return self.fit_.target.max_features
+
+    @property
     def oob_prediction_(self) -> Array:
         "Each training row's restricted mean, from the trees that never saw it or its group."
         if self.fit_.bags is None:
@@ -297,20 +308,7 @@ def _read_rows(
         )
     return replace(training, y_name=outcome.name), Survival(outcome.event, outcome.in_days)
 
-# %% ../nbs/525_survival.ipynb #15f3a37c
-def _resolve(
-    settings: ForestSettings, training: Training, event: Array, earlier: Any, seed: int, n_threads: int
-) -> ForestSettings:
-    'The `settings`, with numbers in place of "auto". Trees that are added to an `earlier` fit keep its leaf size.'
-    check_integer("n_estimators", settings.n_estimators, 1, 2**20)
-    if isinstance(settings.max_features, str) and settings.max_features == "auto":
-        n_columns = settings.columns_per_tree(training)
-        settings = replace(settings, max_features=max(math.ceil(n_columns / 2), min(n_columns, 2)))
-    size: Any = settings.min_samples_leaf
-    if size is None or (isinstance(size, str) and size == "auto"):
-        size = (
-            earlier.target.min_leaf
-            if earlier
-            else choose_leaf_size(training, event, settings, seed, n_threads)
-        )
-    return replace(settings, min_samples_leaf=size)
+# %% ../nbs/525_survival.ipynb #de8fdec2
+def _as_chosen(settings: ForestSettings, earlier: Survival) -> ForestSettings:
+    chosen: dict[str, Any] = {"min_samples_leaf": earlier.min_leaf, "max_features": earlier.max_features}
+    return replace(settings, **{name: chosen[name] for name in chosen if getattr(settings, name) == "auto"})

@@ -51,14 +51,15 @@ def derivatives(weights: csr_array, time: Array, event: Array, question: Callabl
     found[entries] = in_order
     return found
 
-# %% ../../nbs/521_survival_target.ipynb #9a5cf27a
+# %% ../../nbs/521_survival_target.ipynb #565f4fcd
 @dataclass(frozen=True)
 class Survival(Target):
     "The answers of the Kaplan-Meier and Nelson-Aalen curves to a `question`, at each of the numbers `asked`."
 
     event: Array  # (n,) bool
     in_days: bool = False  # the times came as durations
-    min_leaf: int = 1  # that the forest was grown with
+    min_leaf: int = 1  # what the forest was grown with, like the next
+    max_features: int = 1
     question: Callable[[Curves, Array], Array] = Curves.restricted_means
     asked: Array | None = None  # (k,); None for the longest time in the training rows
     stored_as, name = "survival", "survival curve"
@@ -118,13 +119,16 @@ class Survival(Target):
 
     def write(self) -> dict[str, Any]:
         return super().write() | {
-            f"target.{name}": getattr(self, name) for name in ("event", "in_days", "min_leaf")
+            f"target.{name}": getattr(self, name) for name in ("event", "in_days", "min_leaf", "max_features")
         }
 
     @classmethod
     def read(cls, record: Record) -> Self:
         event = record.array("target.event", np.bool_, "rows")
-        return cls(event, record.value("target.in_days", bool), record.value("target.min_leaf", int))
+        min_leaf, max_features = (
+            record.value(f"target.{name}", int) for name in ("min_leaf", "max_features")
+        )
+        return cls(event, record.value("target.in_days", bool), min_leaf, max_features)
 
     def _asked(self, training: Training) -> Array:
         return np.array([longest_time(training)]) if self.asked is None else self.asked
