@@ -76,13 +76,15 @@ def boosters(X, y, n_stages):
 
 
 def short_frames(quick):
-    """Predicting from 73 columns, 40 of them categories. LightGBM reads categories only from pandas."""
+    """Predicting from 73 columns, 40 of them categories. A peer that cannot read the polars frame gets pandas'."""
     workload = data.ames()
     predictors = boosters(workload.X, workload.y, 100)
     for rows in workload.X_test, workload.X_test[:1]:
         for library, table in ("pandas", rows), ("polars", pl.from_pandas(rows)):
-            readers = [who for who in predictors if library == "pandas" or who != LIGHTGBM]
-            calls = {who: partial(predictors[who], table) for who in readers}
+            calls = {who: partial(call, rows) for who, call in predictors.items()}
+            # XGBoost fails on a polars column of one category.
+            for who in (OURS, XGBOOST) if len(rows) > 1 else (OURS,):
+                calls[who] = partial(predictors[who], table)
             yield race("predict from a frame", f"{workload.name}, {library}, {len(rows):,} row(s)", calls)
 
 

@@ -29,6 +29,7 @@ FORMS = {
     "polars categories": lambda X: pl.from_pandas(X).with_columns(
         pl.col(X.columns[:30]).cast(pl.Categorical)
     ),
+    "polars, all categories": lambda X: pl.from_pandas(X).cast({pl.String: pl.Categorical}),
     "arrow": lambda X: pa.Table.from_pandas(X, preserve_index=False),
     "records": lambda X: X.to_dict("records"),
     "array": lambda X: X.to_numpy(object),

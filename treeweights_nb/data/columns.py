@@ -132,7 +132,7 @@ def _read_value(value: Any, where: str) -> tuple[str, Any]:
         raise _unreadable(value, where)
     return "text", str(value)
 
-# %% ../../nbs/803_columns.ipynb #d9fa8222
+# %% ../../nbs/803_columns.ipynb #1cb96ef0
 def distinct_values(series: Any, where: str) -> tuple[list, np.ndarray]:
     """A list of the values in `series`, and each row's position in it (-1 may stand for missing)."""
     native: Any = series if isinstance(series, np.ndarray) else series.to_native()
@@ -147,7 +147,14 @@ def distinct_values(series: Any, where: str) -> tuple[list, np.ndarray]:
     elif series.implementation.is_pyarrow() and not series.dtype.is_nested() and series.count():
         encoded = native.dictionary_encode().combine_chunks()
         return encoded.dictionary.to_pylist(), encoded.indices.cast("int64").fill_null(-1).to_numpy()
-    elif len(series) > 4000 and series.dtype in (nw.String, nw.Categorical, nw.Enum):
+    elif (
+        len(series) > 4000 and series.implementation.is_polars() and series.dtype in (nw.Categorical, nw.Enum)
+    ):
+        ids = native.to_physical().cast(int).fill_null(-1).to_numpy() + 1
+        example = np.full(ids.max() + 1, -1)
+        example[ids] = np.arange(len(ids))
+        return native.gather(example[example >= 0]).to_list(), (np.cumsum(example >= 0) - 1)[ids]
+    elif len(series) > 4000 and series.dtype == nw.String:
         labels = series.unique().drop_nulls().to_list()
         positions = series.cast(nw.Enum(labels)).to_native().to_physical()
         return labels, positions.cast(int).fill_null(-1).to_numpy()

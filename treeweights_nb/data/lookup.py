@@ -46,7 +46,7 @@ def stack_pandas(arrays: list) -> Stack:
         values += distinct.tolist()
     return values, np.where(codes < 0, -1, codes + shifts)
 
-# %% ../../nbs/818_lookup.ipynb #90b84942
+# %% ../../nbs/818_lookup.ipynb #e110f552
 def stack_frame(frame: nw.DataFrame) -> Stack:
     "The stack of all the columns of a polars or Arrow frame."
     n, k = frame.shape
@@ -57,7 +57,7 @@ def stack_frame(frame: nw.DataFrame) -> Stack:
         return stack_cells(frame.to_dict(as_series=False).values())
     native = frame.to_native()
     if frame.implementation.is_polars():
-        columns = (native if dtypes == {nw.String} else native.cast(str)).get_columns()
+        columns = (native if len(set(native.dtypes)) == 1 else native.cast(str)).get_columns()
         joined = nw.get_native_namespace(frame).concat(columns)
     else:
         chunks = [chunk for column in native.columns for chunk in column.cast("large_string").chunks]
