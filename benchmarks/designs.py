@@ -90,7 +90,10 @@ def rare_treatment(rng, n):
 
 def continuous_dose(rng, n):
     X = rng.uniform(-1, 1, (n, 6))
-    dose, effect = X[:, 0] + X[:, 1] ** 2 + rng.normal(size=n) * (0.7 + X[:, 2] / 4), np.cos(2 * X[:, 0]) + X[:, 3]
+    dose, effect = (
+        X[:, 0] + X[:, 1] ** 2 + rng.normal(size=n) * (0.7 + X[:, 2] / 4),
+        np.cos(2 * X[:, 0]) + X[:, 3],
+    )
     return _study(X, 2 * X[:, 0] + X[:, 1] * X[:, 4] + effect * dose + rng.normal(size=n), dose, effect)
 
 
@@ -133,6 +136,20 @@ def pure_interaction(rng, n):
     """No column matters on its own."""
     X = rng.uniform(-1, 1, (n, 5))
     return _coin(rng, X, 0.5, X[:, 2], 1.0 * (X[:, 0] * X[:, 1] > 0))
+
+
+def fifty_clusters(rng, n):
+    """Villages of 20 are randomised as wholes, two columns describe them, and the effect is constant."""
+    village = np.arange(n) // 20
+    X = np.hstack([rng.normal(size=(n, 3)), rng.normal(size=(n, 2))[village]])
+    treated = rng.integers(2, size=n)[village].astype(float)
+    y = X[:, 1] + X[:, 3] / 2 + treated + rng.normal(size=n)[village] + rng.normal(size=n)
+    return _study(X, y, treated, np.ones(n), groups=village)
+
+
+def confounded(rng, n):
+    X = rng.uniform(size=(n, 4))
+    return _coin(rng, X, 0.2 + 0.6 * X[:, 0], 5 * X[:, 0], X[:, 0] + 1.5 * X[:, 1])
 
 
 DESIGNS = {

@@ -3,7 +3,7 @@
 LAYERS = {
     "use": ("fitted models", "demo plot explain"),
     "models": ("parameters", "adopt boosting causal survival random_forest decision_tree models shipping"),
-    "fits": ("settings and training data", "boost forest fitted"),
+    "fits": ("settings and training data", "effects boost forest fitted"),
     "targets": ("neighbours", "targets"),
     "neighbourhoods": ("partitions and training data", "weights"),
     "partitions": ("arrays", "exact trees"),

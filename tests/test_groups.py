@@ -87,7 +87,7 @@ def test_effects_of_clusters_randomised_as_wholes_are_covered(describes_clusters
         forest = CausalForest(n_estimators=50, random_state=seed).fit(X, y, treated, groups=groups)
         results.append(forest.average_effect())
     estimates, errors = np.transpose(results)
-    assert abs(estimates.mean() - 1) < 0.1 and np.mean(abs(estimates - 1) < 1.96 * errors) >= 0.9
+    assert abs(estimates.mean() - 1) < 0.1 and np.mean(abs(estimates - 1) < 1.96 * errors) >= 0.92
 
 
 def test_copies_of_continuous_rows_are_pointed_out_unless_they_are_groups():

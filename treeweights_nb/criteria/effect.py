@@ -5,40 +5,76 @@
 # %% auto #0
 __all__ = ['EffectDifference']
 
-# %% ../../nbs/106_effect_criterion.ipynb #b40f66fc
+# %% ../../nbs/106_effect_criterion.ipynb #5e95d193
 import numpy as np
 
 from . import SquaredError
-from ..runtime.jit import Array
+from ..runtime.jit import Array, inline
 
-# %% ../../nbs/106_effect_criterion.ipynb #adbaaa9f
+# %% ../../nbs/106_effect_criterion.ipynb #4f1dc59d
+@inline
+def _centre(values: Array, weight: Array, mass: float, out: Array) -> int:
+    "Write `values` less their mean to `out`. Return the number of rows on the rarer side of it."
+    total, n_above = 0.0, 0
+    for i in range(len(values)):
+        total += weight[i] * (values[i] - values[0])
+    for i in range(len(values)):
+        out[i] = values[i] - values[0] - total / mass
+        n_above += out[i] > 0
+    return min(n_above, len(values) - n_above)
+
+
+@inline
+def _product(first: Array, second: Array, weight: Array, n: int) -> float:
+    total = 0.0
+    for i in range(n):
+        total += weight[i] * first[i] * second[i]
+    return total
+
+
+@inline
+def _take_out(values: Array, along: Array, instrument: Array, weight: Array, n: int) -> None:
+    "Subtract the multiple of `along` that leaves `values` uncorrelated with the `instrument`."
+    slope = _product(instrument, values, weight, n) / _product(instrument, along, weight, n)
+    for i in range(n):
+        values[i] -= slope * along[i]
+
+# %% ../../nbs/106_effect_criterion.ipynb #69ec0013
 class EffectDifference(SquaredError):
-    "Separates the slopes of the first response on the second, which is the treatment."
+    "Separates the slopes of the first response on the next `n_effects`. An instrument follows those."
 
-    def __init__(self, min_arm: int = 1) -> None:
-        self.min_arm = min_arm
+    def __init__(self, min_arm: int = 1, n_effects: int = 1, has_instrument: bool = False) -> None:
+        self.min_arm, self.n_effects, self.has_instrument = min_arm, n_effects, has_instrument
 
     def responses(self, X: Array, y: Array, weight: Array, rng: np.random.Generator) -> Array:
-        return y[:, :2]
+        return y[:, : self.width(y)]
 
     def width(self, y: Array) -> int:
-        return 1
+        return 1 + self.n_effects + self.has_instrument
 
     def describe(self, y: Array, weight: Array, amounts: Array) -> int:
-        mass = y_mean = t_mean = 0.0
-        for i in range(len(y)):
+        n, residual, mass = len(y), amounts[self.n_effects], 0.0
+        for i in range(n):
             mass += weight[i]
-            y_mean += weight[i] * (y[i, 0] - y[0, 0])
-            t_mean += weight[i] * (y[i, 1] - y[0, 1])
-        y_mean, t_mean = y[0, 0] + y_mean / mass, y[0, 1] + t_mean / mass
-        tt, ty, yy, n_above = 0.0, 0.0, 0.0, 0
-        for i in range(len(y)):
-            dy, dt = y[i, 0] - y_mean, y[i, 1] - t_mean
-            tt, ty, yy = tt + weight[i] * dt * dt, ty + weight[i] * dt * dy, yy + weight[i] * dy * dy
-            n_above += dt > 0
-        if min(n_above, len(y) - n_above) < 2 * self.min_arm or ty * (ty / tt) >= yy * (1 - 1e-13):
+        _centre(y[:, 0], weight, mass, residual)
+        variation = _product(residual, residual, weight, n)
+        for k in range(self.n_effects):
+            z = t = amounts[k]
+            if self.has_instrument:
+                t = amounts[2]
+                _centre(y[:, 1], weight, mass, t)
+            if _centre(y[:, 1 + k + self.has_instrument], weight, mass, z) < 2 * self.min_arm:
+                return 0
+            whole = _product(z, z, weight, n) ** 0.5 * _product(t, t, weight, n) ** 0.5
+            for earlier in range(k):
+                _take_out(z, amounts[earlier], amounts[earlier], weight, n)
+            if abs(_product(z, t, weight, n)) <= 1e-9 * whole:
+                return 0
+            _take_out(residual, t, z, weight, n)
+        if _product(residual, residual, weight, n) <= 1e-13 * variation:
             return 0
-        for i in range(len(y)):
-            dy, dt = y[i, 0] - y_mean, y[i, 1] - t_mean
-            amounts[0, i] = weight[i] * dt * (mass / tt) * (dy - ty / tt * dt)
-        return 1
+        for k in range(self.n_effects):
+            scale = mass / _product(amounts[k], amounts[k], weight, n)
+            for i in range(n):
+                amounts[k, i] *= weight[i] * scale * residual[i]
+        return self.n_effects

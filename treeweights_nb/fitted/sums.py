@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..runtime.jit import Array
 from ..trees.partition import Splits
 
-# %% ../../nbs/814_leaf_sums.ipynb #b53bcea9
+# %% ../../nbs/814_leaf_sums.ipynb #43a3a194
 class LeafSums(NamedTuple):
     "A model whose predictions follow from sums over its trees."
 
@@ -21,3 +21,4 @@ class LeafSums(NamedTuple):
     baseline: Array  # (outputs,) added to the sums
     divisor: Array | None = None  # (nodes,) for "mean" and "slope": the sums are divided by the sum of these
     takes_offset: bool = False
+    effect: Any = None  # for "slope": the target that makes effects of the means

@@ -57,7 +57,7 @@ def bag_of(sample: Sample, training: Training) -> Array:
         used = np.bincount(groups, used)[groups] > 0
     return np.packbits(used)
 
-# %% ../../nbs/408_forest_fit.ipynb #c701b5ff
+# %% ../../nbs/408_forest_fit.ipynb #0f71d5c3
 @dataclass(frozen=True)
 class ForestFit(Fit):
     "The fitted state of a tree or a forest."
@@ -161,7 +161,12 @@ class ForestFit(Fit):
         divisor = filled.mean_weight if filled.is_ratio else np.ones(len(filled.leaves.weight))
         value = diags_array(divisor) @ filled.leaves.value
         return LeafSums(
-            self.partition, value, "mean" if link == "mean" else "slope", np.zeros(value.shape[1]), divisor
+            self.partition,
+            value,
+            "mean" if link == "mean" else "slope",
+            np.zeros(value.shape[1]),
+            divisor,
+            effect=self.target,
         )
 
     def summaries(self) -> dict[str, Any]:

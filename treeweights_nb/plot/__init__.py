@@ -4,9 +4,10 @@
 
 # %% auto #0
 __all__ = ['plot_tree', 'export_text', 'plot_prediction', 'plot_weights', 'plot_similarity', 'plot_neighbors', 'plot_intervals',
-           'plot_embedding', 'plot_importance', 'plot_training', 'plot_survival']
+           'plot_effects', 'plot_embedding', 'plot_importance', 'plot_training', 'plot_survival']
 
-# %% ../../nbs/714_plot.ipynb #14c57360
+# %% ../../nbs/714_plot.ipynb #694da34c
+from .effects import plot_effects
 from .intervals import plot_intervals
 from .neighbourhoods import plot_neighbors, plot_similarity, plot_weights
 from .overview import plot_embedding, plot_importance, plot_training
@@ -22,6 +23,7 @@ _all_ = [
     "plot_similarity",
     "plot_neighbors",
     "plot_intervals",
+    "plot_effects",
     "plot_embedding",
     "plot_importance",
     "plot_training",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Graph', 'onnx_model', 'write_onnx']
 
-# %% ../../nbs/815_onnx.ipynb #6f50a063
+# %% ../../nbs/815_onnx.ipynb #2face1ba
 import itertools
 import os
 from typing import Any, NamedTuple
@@ -19,6 +19,8 @@ from ..data.training import Training
 from ..fitted.sums import LeafSums
 from ..runtime.jit import Array
 from ..storage.archive import replacing
+from ..targets.effect import LEAST_PIVOT, Effect
+from ..targets.trend import Trend
 from ..trees.layout import FLAG_BITS, MISSING_RIGHT
 from ..trees.level_sets import abridged, list_sets, recoded
 from ..trees.partition import Splits
@@ -218,14 +220,37 @@ def _sum(graph: Graph, leaves: str, n_trees: int, value: Any, n_outputs: int) ->
     pairs = (graph("Flatten", graph("Gather", table, leaves)) for table in (classes, shares))
     return graph("ScatterElements", zeros, *pairs, axis=1, reduction="add")
 
-# %% ../../nbs/815_onnx.ipynb #5914ed56
-def _slope(graph: Graph, means: str) -> str:
-    y, t, ty, tt = (graph("Gather", means, [k], axis=1) for k in range(4))
-    variance = graph("Sub", tt, graph("Mul", t, t))
-    slope = graph("Div", graph("Sub", ty, graph("Mul", t, y)), variance)
-    return graph("Where", graph("Greater", variance, graph("Mul", tt, 1e-12)), slope, np.nan)
+# %% ../../nbs/815_onnx.ipynb #83efcc6d
+def _trend(graph: Graph, points: str, trend: Trend) -> str:
+    inside = graph("Gather", points, trend.column, axis=1)
+    heights = graph(
+        "Div", graph("Sub", graph("Div", inside, 2.0), trend.low / 2), trend.high / 2 - trend.low / 2
+    )
+    heights = graph("Where", graph("IsNaN", inside), trend.usual, graph("Clip", heights, 0.0, 1.0))
+    return graph("Add", graph("MatMul", heights, trend.coefficients[1:]), trend.coefficients[0])
 
-# %% ../../nbs/815_onnx.ipynb #17512b97
+
+def _effects(graph: Graph, points: str, means: str, effect: Effect) -> str:
+    "`Effect.solve`, with its elimination written out."
+    entries, k = effect.layout.entries, effect.study.n_effects
+    first = graph(
+        "Add", graph("Mul", graph("Gather", means, entries, axis=1), 1.0 * (entries >= 0)), effect.constants()
+    )
+    table = first
+    for at, unit in enumerate(np.eye(len(entries))):
+        pivot, size = (graph("Slice", each, [at, at], [at + 1, at + 1], [1, 2]) for each in (table, first))
+        is_sound = graph("Greater", graph("Abs", pivot), graph("Mul", graph("Abs", size), LEAST_PIVOT))
+        row = graph("Div", graph("Gather", table, [at], axis=1), graph("Where", is_sound, pivot, np.nan))
+        rest = graph("Sub", table, graph("Mul", graph("Gather", table, [at], axis=2), row))
+        table = graph("Where", unit[:, None] > 0, row, rest)
+    solution = graph("Gather", table, -1, axis=2)
+    slopes = graph("Gather", solution, np.arange(1, 1 + k), axis=1)
+    if effect.trend.is_flat:
+        return slopes
+    along = graph("Gather", solution, np.arange(1 + k, 1 + 2 * k), axis=1)
+    return graph("Add", slopes, graph("Mul", along, _trend(graph, points, effect.trend)))
+
+# %% ../../nbs/815_onnx.ipynb #23c01688
 def _linked(graph: Graph, raw: str, link: str, n_outputs: int) -> str:
     if link == "identity" and n_outputs > 1:
         names = [graph.name("sorted"), graph.name("order")]
@@ -235,7 +260,7 @@ def _linked(graph: Graph, raw: str, link: str, n_outputs: int) -> str:
         return names[0]
     if link in ("logit", "softmax"):
         return graph("Softmax", raw, axis=1)
-    return _slope(graph, raw) if link == "slope" else graph("Exp", raw) if link == "log" else raw
+    return graph("Exp", raw) if link == "log" else raw
 
 # %% ../../nbs/815_onnx.ipynb #5f83377f
 def _labels(classes: Array) -> Array:
@@ -255,12 +280,12 @@ def _ballots(sums: LeafSums) -> csr_array:
     n = sums.value.shape[0]
     return csr_array((sums.divisor, np.ravel(sums.value.argmax(axis=1)), np.arange(n + 1)), sums.value.shape)
 
-# %% ../../nbs/815_onnx.ipynb #7f0451ab
+# %% ../../nbs/815_onnx.ipynb #491d7ee7
 def onnx_model(sums: LeafSums, training: Training, votes_hard: bool = False) -> ModelProto:
     "The graph that predicts as `sums` says, for the columns and classes of `training`."
     schema, n_outputs = abridged(training.schema, [sums.splits]), len(sums.baseline)
     graph, is_leaf = Graph(schema.labels), sums.splits.nodes["jump"] == 0
-    leaves = _leaves(graph, _points(graph, schema), recoded(sums.splits, training.schema, schema))
+    leaves = _leaves(graph, points := _points(graph, schema), recoded(sums.splits, training.schema, schema))
 
     def total(value: Any, width: int) -> str:
         return _sum(graph, leaves, sums.splits.n_trees, value[np.flatnonzero(is_leaf)], width)
@@ -272,7 +297,10 @@ def onnx_model(sums: LeafSums, training: Training, votes_hard: bool = False) -> 
         raw = graph("Add", raw, graph.input(graph.name("offset"), np.float64, n_outputs))
     if sums.link == "logit":
         raw = graph("Mul", raw, np.arange(training.n_classes, dtype=float))
-    linked, width = _linked(graph, raw, sums.link, n_outputs), 1 if sums.link == "slope" else n_outputs
+    if sums.link == "slope":
+        linked, width = _effects(graph, points, raw, sums.effect), sums.effect.study.n_effects
+    else:
+        linked, width = _linked(graph, raw, sums.link, n_outputs), n_outputs
     if training.classes is not None:
         labels, votes = _labels(training.classes), total(_ballots(sums), n_outputs) if votes_hard else raw
         winners = graph("Gather", labels, graph("ArgMax", votes, axis=1, keepdims=0))

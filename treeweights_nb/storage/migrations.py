@@ -15,7 +15,7 @@ import numpy as np
 
 from .record import require
 
-# %% ../../nbs/809_migrations.ipynb #6a3801ea
+# %% ../../nbs/809_migrations.ipynb #f118ec8e
 def _from_format_1(old: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
     state = {_RENAMED_IN_2.get(name, name): value for name, value in old.items()}
     kind, estimate = state.pop("kind"), state.pop("estimate", None)
@@ -39,6 +39,8 @@ def _from_format_1(old: dict[str, Any], parameters: dict[str, Any]) -> dict[str,
             state.pop(name, None)
         return state | {"model": "tree"} if kind == "stage" else _as_average_of_one(state, parameters)
     state |= {"fit": "forest", "target": estimate, "leaves.divides_once": False}
+    if estimate == "effect":
+        state |= _as_plain_slope(state, parameters)
     if kind == "tree":
         state |= {
             "sampling.scheme": None,
@@ -49,6 +51,21 @@ def _from_format_1(old: dict[str, Any], parameters: dict[str, Any]) -> dict[str,
     bits = state.pop("in_sample", None)
     state["bags"] = None if state["sampling.scheme"] is None else bits
     return state | {"sampling.honest_fraction": float(parameters.get("honest_fraction", 0.5))}
+
+
+def _as_plain_slope(state: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
+    absent = "labels.arms", "target.instrument", "target.expected_instrument", "target.unseen_trend"
+    return (
+        dict.fromkeys(absent)
+        | {f"trend.{name}": np.empty(0, np.int64) for name in ("column", "low", "high", "usual")}
+        | {
+            "trend.coefficients": np.zeros((1, 1)),
+            "trend.doubt": np.zeros(1),
+            "target.expected_treatment": np.asarray(state["target.expected_treatment"])[..., None],
+            "target.ridge": 0.0,
+            "target.leaf_size": np.asarray(parameters.get("min_samples_leaf", 5)).item(),
+        }
+    )
 
 
 def _as_average_of_one(state: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
@@ -75,9 +92,8 @@ _RENAMED_IN_2 = {
     "sample_size": "sampling.size",
     "seed": "sampling.seed",
     "fills_all": "sampling.fills_all",
-} | {
-    name: f"target.{name}" for name in ("treatment", "expected_y", "expected_treatment", "treatment_variance")
-}
+    "treatment_variance": "target.covariance",
+} | {name: f"target.{name}" for name in ("treatment", "expected_y", "expected_treatment")}
 
 # %% ../../nbs/809_migrations.ipynb #99dbc078
 MIGRATIONS = [_from_format_1]

@@ -19,7 +19,7 @@ from ..trees.traversal import point_batches
 from ..weights.influence import influence_zeros, mean_influence
 from ..weights.neighbourhoods import Neighbours
 
-# %% ../../nbs/502_means.ipynb #093c3bb4
+# %% ../../nbs/502_means.ipynb #712e774f
 class FunctionOfMeans(Target):
     "A smooth function of the weighted means of the `contributions`."
 
@@ -31,19 +31,24 @@ class FunctionOfMeans(Target):
         "For each output, the `(points, values)` derivatives of `solve`."
         raise NotImplementedError
 
+    def with_point(self, means: Array, near: Neighbours, some: slice = slice(None)) -> Array:
+        "The `means` of `some` points, and then any columns about the points themselves that `solve` needs."
+        return means
+
     def estimate(self, near: Neighbours) -> Array:
-        return self.solve(near.means())
+        return self.solve(self.with_point(near.means(), near))
 
     def with_errors(self, near: Neighbours) -> tuple[Array, Array]:
         estimates, errors = [], []
         for some in point_batches(len(near.points), near.of.partition.n_trees):
             means = near.means(reached := near.reached(some))
-            estimates.append(self.solve(means))
-            errors.append([errors_from_gradient(near, reached, means, g) for g in self.gradients(means)])
+            estimates.append(self.solve(given := self.with_point(means, near, some)))
+            errors.append([errors_from_gradient(near, reached, means, g) for g in self.gradients(given)])
         return np.vstack(estimates), np.hstack(errors).T
 
     def influence(self, near: Neighbours) -> Array:
-        z, jacobian = near.of.contributions, np.stack(list(self.gradients(near.means())), axis=2)
+        z, given = near.of.contributions, self.with_point(near.means(), near)
+        jacobian = np.stack(list(self.gradients(given)), axis=2)
         out = influence_zeros(len(jacobian), len(z), jacobian.shape[2])
         for some in slices(len(out), 2**24 // z.size):
             np.matmul(mean_influence(replace(near, points=near.points[some])), jacobian[some], out=out[some])
