@@ -17,6 +17,8 @@ SUITES = (
     "weights",
     "boosting",
     "estimators",
+    "effects",
+    "survival",
     "explain",
     "questions",
     "adoption",
@@ -26,7 +28,7 @@ SUITES = (
 )
 PACKAGES = (
     "numpy numba scikit-learn scikit-learn-intelex ydf lightgbm xgboost-cpu"
-    " forestgeom adaXT quantile-forest econml shap"
+    " forestgeom adaXT quantile-forest econml shap catboost scikit-survival"
 )
 
 
@@ -60,7 +62,9 @@ def main():
     parser.add_argument("--quick", action="store_true", help="fewer and smaller workloads")
     parser.add_argument("--seed", type=int, default=0, help="draw the synthetic data and the splits afresh")
     parser.add_argument("--save", action="store_true", help=f"write the results to {harness.BOARD.name}")
+    parser.add_argument("--half", choices=workloads.HALVES, help="of the real tables; development if --quick")
     options = parser.parse_args()
+    workloads.HALF = options.half or ("development" if options.quick else "published")
     workloads.SEED = options.seed
     warnings.simplefilter("ignore")
     everything = []

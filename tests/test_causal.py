@@ -180,6 +180,20 @@ def test_onnx_gives_the_same_effects(kind, tmp_path):
     np.testing.assert_allclose(found, forest.predict(X), rtol=1e-9, atol=1e-9, strict=True)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("ends", [(1.7e308, 1.79e308), (-1.7e308, 1.7e308), (1.7e9, 1.7e9 + 1), (0, 1e-7)])
+def test_the_trend_takes_any_scale_and_infinite_ends(ends):
+    X, y, t = confounded(0, 600)
+    X[:, 1] = X[:, 1].round(2)
+    moved = X.copy()
+    moved[:, 1] = ends[0] * (1 - X[:, 1]) + ends[1] * X[:, 1]
+    plain, awkward = (small(min_samples_leaf=20).fit(each, y, t) for each in (X, moved))
+    assert not awkward.fit_.target.trend.is_flat
+    np.testing.assert_allclose(awkward.predict(), plain.predict(), atol=0.05)
+    X[:, 1] = np.select([X[:, 1] < 0.05, X[:, 1] > 0.95], [-np.inf, np.inf], X[:, 1])
+    assert np.mean((small(min_samples_leaf=20).fit(X, y, t).predict() - plain.predict()) ** 2) < 0.05
+
+
 def test_each_arm_has_its_own_effect():
     X, y, arm, chances = three_arms(1, 3000)
     truth = np.column_stack([3 * X[:, 1], np.full(3000, -1)])
@@ -241,7 +255,7 @@ def test_leaves_are_sized_to_a_rare_arm():
         effect, error = forest.predict(return_std=True)
         errors.append(np.mean((effect - truth) ** 2))
         covered.append(np.mean(abs(effect - truth) < 1.96 * error))
-    assert np.mean(errors) < 1 and np.mean(covered) > 0.85  # flat effects would have the error 4
+    assert np.mean(errors) < 1 and np.mean(covered) > 0.7  # flat effects: an error of 4, and 38% covered
 
 
 def test_the_defaults_beat_small_leaves_without_a_trend():

@@ -146,6 +146,11 @@ def test_an_ordered_category_takes_a_monotonic_constraint():
     assert low <= mid < high
 
 
+def by_order_alone(name):
+    """A causal forest's trends use the size of a value, as any line must."""
+    return zoo.make(name, local_linear=False) if name == "causal" else zoo.make(name)
+
+
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @every_model
 def test_infinities_are_the_largest_and_smallest_values(name):
@@ -155,7 +160,7 @@ def test_infinities_are_the_largest_and_smallest_values(name):
             ratio=np.select([position % 7 == 0, position % 7 == 3], [end, -end], position % 5)
         )
 
-    infinite, large = (zoo.fit(zoo.make(name), with_ends(X, end), y) for end in (np.inf, 1e3))
+    infinite, large = (zoo.fit(by_order_alone(name), with_ends(X, end), y) for end in (np.inf, 1e3))
     assert_array_equal(infinite.apply(with_ends(X, np.inf)), large.apply(with_ends(X, 1e3)))
     assert_array_equal(large.apply(with_ends(X, np.inf)), large.apply(with_ends(X, 1e3)))
     answers = zoo.answers(infinite, with_ends(queries, np.inf))
@@ -241,7 +246,7 @@ def test_any_two_values_are_told_apart(name, low, high):
     step = np.arange(80) // 40
     response = 4.0 * step * (np.arange(1, 81) % 2 if name == "causal" else 1) - 2
     ordinary, awkward = (
-        zoo.fit(zoo.make(name), np.c_[np.zeros(80), np.take(values, step)], response)
+        zoo.fit(by_order_alone(name), np.c_[np.zeros(80), np.take(values, step)], response)
         for values in ([0, 1], [low, high])
     )
     predicted = awkward.predict([[0, low], [0, high]])

@@ -50,7 +50,7 @@ from treeweights_nb.support.parameters import (
 from .targets.effect import Effect
 from .targets.study import one_column
 
-# %% ../nbs/519_causal.ipynb #c2eef96a
+# %% ../nbs/519_causal.ipynb #d0e8fd36
 class CausalForest(TreeModel):
     """The effect of a treatment, a dose or several arms, as it varies with the features.
 
@@ -66,7 +66,8 @@ class CausalForest(TreeModel):
         R-loss, from five rows of the rarest arm upwards; the choice is `min_samples_leaf_`.
     local_linear : bool
         Add a local linear term to each weighted regression, if the data show a trend in the effect. It removes
-        much of the bias of smoothing. Without it an effect is the plain weighted slope.
+        much of the bias of smoothing. With False an effect is the plain weighted slope, centring uses forests
+        alone, and only the order of a column's values matters.
     sampling : {"honest_tree", "honest_forest"}
     max_samples : int or float, optional
         The rows drawn for each tree: by default half, which is the most that allows standard errors.
@@ -89,7 +90,7 @@ class CausalForest(TreeModel):
     tasks = ("Regression",)
     n_estimators: int
     min_samples_leaf: Any
-    local_linear: bool
+    local_linear: bool = True  # for pickles that do not hold it
     sampling: str
     categorical_features: Any
     random_state: Any
@@ -163,7 +164,7 @@ class CausalForest(TreeModel):
             "expected_y": expected_y,
         }
         check_same_rows(X, **given)
-        study = centre(training, n_trees, seed, n_threads, **given)
+        study = centre(training, local_linear, n_trees, seed, n_threads, **given)
         training = replace(training, flat_y=training.flat_y and study.n_effects == 1)
         effect = effect_target(study, training, local_linear, seed, n_threads)
         if is_auto:
@@ -330,8 +331,8 @@ class CausalForest(TreeModel):
         Returns
         -------
         table with the columns `arm`, `rows`, `lowest`, `median`, `highest`, `share_poor` and `effective_rows`
-            `share_poor` is the share of all rows that had almost no chance of the arm. A dose or an instrument has one row, about the
-            room that the features leave for chance, which is 1 in a simple trial.
+            `share_poor` is the share of all rows that had almost no chance of the arm. A dose or an instrument
+            has one row, about the room that the features leave for chance, which is 1 in a simple trial.
         """
         return self._table(checks.overlap(self._scores()))
 
@@ -447,10 +448,22 @@ class CausalForest(TreeModel):
                 "A causal forest also needs treatment=, and instrument=, propensity= and expected_y= if fit had them."
             )
         fit, n_threads = self.fit_, self._threads
-        study = centre(training, fit.partition.n_trees, fit.sampling.seed, n_threads, treatment, **given)
-        effect = effect_target(study, training, not fit.target.trend.is_flat, fit.sampling.seed, n_threads)
-        first = {"target.instrument": study.instrument}  # so that an error names it, and not what follows from it
-        return first | study.write() | {"target.unseen_trend": effect.unseen_trend} | super()._redraw(training)
+        study = centre(
+            training,
+            self.local_linear,
+            fit.partition.n_trees,
+            fit.sampling.seed,
+            n_threads,
+            treatment,
+            **given,
+        )
+        effect = effect_target(study, training, self.local_linear, fit.sampling.seed, n_threads)
+        first = {
+            "target.instrument": study.instrument
+        }  # so that an error names it, and not what follows from it
+        return (
+            first | study.write() | {"target.unseen_trend": effect.unseen_trend} | super()._redraw(training)
+        )
 
     def _suits(self, fit: Fit) -> bool:
         return isinstance(fit, ForestFit) and isinstance(fit.target, Effect)

@@ -58,9 +58,10 @@ def _read_propensity(propensity: Any, t: Array, counted: Array) -> Array:
         )
     return expected
 
-# %% ../../nbs/512_causal_fitting.ipynb #c4d8b926
+# %% ../../nbs/512_causal_fitting.ipynb #d243c8e3
 def centre(
     training: Training,
+    with_trends: bool,
     n_trees: int,
     seed: int,
     n_threads: int,
@@ -71,7 +72,7 @@ def centre(
 ) -> Study:
     "The study that these arguments of `fit` describe, for a causal forest of `n_trees`."
 
-    def expect(target: Array, stream: int, with_trends: bool = True) -> Array:
+    def expect(target: Array, stream: int, with_trends: bool = with_trends) -> Array:
         own_seed = (seed + stream * 2**20) % 2**63
         return expected_values(training, target, max(n_trees // 32, 32), own_seed, n_threads, with_trends)
 
@@ -148,7 +149,7 @@ def pooled_fit(study: Study, training: Training) -> tuple[Array, Array, Array]:
     effects = weighted_mean(factors * y[:, None], training)
     return effects, y - t @ effects, factors
 
-# %% ../../nbs/512_causal_fitting.ipynb #4c94609e
+# %% ../../nbs/512_causal_fitting.ipynb #b44008fd
 def effect_target(study: Study, training: Training, local_linear: bool, seed: int, n_threads: int) -> Effect:
     "The target for this `study`, with whatever trend its data support if `local_linear`."
     plain, (_, residuals, factors) = Effect(study, Trend.flat(study.n_effects)), pooled_fit(study, training)
@@ -168,7 +169,7 @@ def effect_target(study: Study, training: Training, local_linear: bool, seed: in
     if trend.is_flat:
         return Effect(study, trend)
     y, t, _ = study.centred(training)
-    unit = 2.0 ** np.round(np.log2(weighted_mean(abs(y), training) / weighted_mean(abs(t), training)))
+    unit = weighted_mean(abs(y), training) / weighted_mean(abs(t), training)
     return Effect(study, trend, rounded(unseen / unit) * unit)
 
 # %% ../../nbs/512_causal_fitting.ipynb #0964cc53

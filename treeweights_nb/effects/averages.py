@@ -20,7 +20,7 @@ from ..runtime.jit import Array
 from ..support.notices import warn
 from ..targets.study import Study, weighted_mean
 
-# %% ../../nbs/513_average_effects.ipynb #eb5a99d5
+# %% ../../nbs/513_average_effects.ipynb #3c7f215f
 TARGETS = ("all", "treated", "control", "overlap")
 LEAST, POOR = 0.01, 0.05
 
@@ -94,7 +94,7 @@ class Scores:
 
     def unchecked(self, target: str, rows: Array) -> Array:
         "Terms for some `rows`, whose mean over a target is the error to allow for where the overlap is poor."
-        return self._guess_error * sum(
+        return np.asarray(self._guess_error) * sum(
             side.is_poor[rows] * (1 - side.surprise[rows]) for side in self.sides_needed(target)
         )
 

@@ -18,7 +18,7 @@ from ..support.notices import warn
 from ..targets.study import Study, weighted_mean
 from ..weights.lazy import LazyMatrix
 
-# %% ../../nbs/517_effect_checks.ipynb #9f53a01b
+# %% ../../nbs/517_effect_checks.ipynb #1af30653
 def _variances(matrix: csc_array, share: Array) -> Array:
     "Each column's variance under the `share`s, from its stored entries alone."
     mean, owner = share @ matrix, np.arange(matrix.shape[1]).repeat(np.diff(matrix.indptr))
@@ -52,10 +52,8 @@ def balance(scores: Scores, target: str) -> Table:
         variance = _variances(matrix, share[:, 0])[:, None]
     varies = (matrix.max(axis=0) > matrix.min(axis=0)).toarray().ravel()
     with np.errstate(divide="ignore", invalid="ignore"):
-        before, after = (
-            np.where(varies[:, None], matrix.T @ each / np.sqrt(variance), 0) for each in contrasts
-        )
-    return for_each_arm(scores, {"feature": names, "before": before, "after": after})
+        gaps = [np.where(varies[:, None], matrix.T @ each / np.sqrt(variance), 0) for each in contrasts]
+    return for_each_arm(scores, {"feature": names, "before": gaps[0], "after": gaps[1]})
 
 # %% ../../nbs/517_effect_checks.ipynb #4a8e4986
 def overlap(scores: Scores) -> Table:

@@ -42,12 +42,15 @@ def leading_columns(forest: ForestFit) -> tuple[Array, float]:
 
 MOST_COLUMNS = 12
 
-# %% ../../nbs/509_centring.ipynb #1f44d548
+# %% ../../nbs/509_centring.ipynb #baaddf63
 def _trends(training: Training, z: Array, columns: Array, share_tried: float) -> Array:
     "The cross-fitted sum of curves, sum of lines, and curve of that sum, for a `z` of mean 0."
     given = z, np.ones((len(z), 1)), training.weight, training.units
-    curves, lines = (fit_trend(training.X, columns, *given, bends, share_tried)[1] for bends in (True, False))
-    return np.hstack([curves, lines, fit_trend(lines, np.arange(1), *given)[1]])
+    _, curves = fit_trend(training.X, columns, *given, True, share_tried)
+    line, lines = fit_trend(training.X, columns, *given, False, share_tried)
+    # Fitted to `lines`, the curve could tell the folds apart, and learn each one's own mean.
+    link, linked = fit_trend(score := line(training.X), np.arange(1), *given)
+    return np.hstack([curves, lines, linked + link(lines) - link(score)])
 
 # %% ../../nbs/509_centring.ipynb #94ba3d91
 def _logistic(trends: Array, z: Array, weight: Array) -> Array:

@@ -46,14 +46,14 @@ from ..trees.partition import Splits
 from ..weights.bags import Bags, require_bags
 from ..weights.neighbourhoods import Leaves
 
-# %% ../../nbs/719_plot_results.ipynb #83ebad1c
+# %% ../../nbs/719_plot_results.ipynb #d6f9dcbe
 def _colour_by(model: Any, X: Any, y: Any, n_rows: int) -> tuple[str, Any]:
     "A name, and something for each row."
     if y is not None:
         check_same_rows(X, y=y)
         return getattr(y, "name", None) or "y", y
     if isinstance(model, CausalForest):
-        return "effect", model.predict(X)
+        return "effect", np.reshape(model.predict(X), (n_rows, -1))[:, 0]
     if hasattr(model, "predict_survival"):  # its responses are censored
         return "restricted mean", model.predict(X)
     if X is None:

@@ -41,7 +41,7 @@ from treeweights_nb.plot.style import (
 from ..runtime.jit import Array
 from ..support.parameters import check_integer, check_number
 
-# %% ../../nbs/727_plot_prediction.ipynb #da8dbf5f
+# %% ../../nbs/727_plot_prediction.ipynb #0d6d8428
 @dataclass(frozen=True)
 class Case:
     "One row, and what the model says of it."
@@ -64,7 +64,12 @@ class Case:
         if self.training.classes is not None:
             return f"probability that {name} is {one_line(self.training.classes[self.output])}"
         if estimates_effects(self.model):
-            return f"effect{f' {self.output}' * several} on {name}"
+            of = (
+                f" of {one_line(self.model.arms_[self.output + 1], 24)}"
+                if hasattr(self.model, "arms_")
+                else ""
+            )
+            return f"effect{of} on {name}"
         return f"{name}[{self.output}]" if several else name
 
     def spell(self, value: float) -> str:

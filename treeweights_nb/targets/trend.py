@@ -19,7 +19,7 @@ from ..runtime.jit import Array
 from ..runtime.threads import slices
 from ..storage.record import Record, require
 
-# %% ../../nbs/508_trends.ipynb #89c9e671
+# %% ../../nbs/508_trends.ipynb #8e62b25e
 @dataclass(frozen=True)
 class Trend:
     "For each of some outputs, a constant plus a sum of ramps."
@@ -33,7 +33,8 @@ class Trend:
 
     @classmethod
     def flat(cls, n_outputs: int) -> Self:
-        return cls(np.empty(0, np.int64), *np.empty((3, 0)), np.zeros((1, n_outputs)), np.zeros(n_outputs))
+        none = np.empty(0)
+        return cls(np.empty(0, np.int64), none, none, none, np.zeros((1, n_outputs)), np.zeros(n_outputs))
 
     @property
     def is_flat(self) -> bool:
@@ -55,9 +56,12 @@ class Trend:
 
     @classmethod
     def read(cls, record: Record, n_outputs: int) -> Self:
+        low, high, usual = (record.array(name, np.float64, "ramps") for name in ("low", "high", "usual"))
         trend = cls(
             record.array("column", np.int64, "ramps"),
-            *(record.array(name, np.float64, "ramps") for name in ("low", "high", "usual")),
+            low,
+            high,
+            usual,
             record.array("coefficients", np.float64, "ramps+1 outputs"),
             record.array("doubt", np.float64, "outputs"),
         )
@@ -81,11 +85,11 @@ def _unfitted(X: Array, columns: Array, rows: Array, n_outputs: int) -> Trend:
     coefficients = np.zeros((1 + len(column), n_outputs))
     return Trend(column.astype(np.int64), low, high, usual, coefficients, np.zeros(n_outputs))
 
-# %% ../../nbs/508_trends.ipynb #7c051765
+# %% ../../nbs/508_trends.ipynb #8a17b92a
 def _blocks(trend: Trend, gram: Array, with_bends: bool) -> tuple[Array, list[Array]]:
     "The `(1 + ramps, curves)` basis, and each block's relative prior variances. A line's is `[1]`."
     centre = gram[0, 1:] / gram[0, 0]
-    covariance, curves, variances = gram[1:, 1:] - np.outer(centre, gram[0, 1:]), [], []
+    covariance, curves, variances = gram[1:, 1:] - np.outer(centre, gram[0, 1:]), [], list[Array]()
     for j in dict.fromkeys(trend.column.tolist()):
         at = np.flatnonzero(trend.column == j)
         part, line = covariance[np.ix_(at, at)], trend.high[at] / 2 - trend.low[at] / 2
