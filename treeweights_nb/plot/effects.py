@@ -59,7 +59,7 @@ def _which_effect(model: CausalForest, arm: Any) -> int:
         )
     return 0 if arm is None else others.index(arm)
 
-# %% ../../nbs/731_plot_effects.ipynb #91aede46
+# %% ../../nbs/731_plot_effects.ipynb #fa9b34ba
 def plot_effects(
     model: CausalForest,
     feature: Any = None,
@@ -119,4 +119,5 @@ def plot_effects(
     of = f" of {one_line(model.arms_[k + 1], 20)}" if hasattr(model, "arms_") else ""
     ax.set_ylabel(f"effect{of} on {response_name(training)}", **LITERAL)
     add_legend(ax, list(parts.values()), list(parts))
+    ax.get_legend().set(loc="lower left", bbox_to_anchor=(0, 1))  # type: ignore[union-attr]
     return ax
