@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+from treeweights_nb import RandomForest
 from treeweights_nb.data.schema import read_table
 from treeweights_nb.data.sparse import SparseRows
 from treeweights_nb.data.training import row_hashes
@@ -89,3 +90,14 @@ def test_refusals():
 
 def test_rows_hash_alike_in_both_forms():
     assert_array_equal(row_hashes(read_table(sparse.csr_array(twin()))[1]), row_hashes(twin()))
+
+
+@pytest.mark.parametrize("n_rows", [1, 7, 700])
+@pytest.mark.parametrize("max_depth", [2, None])
+def test_sparse_rows_reach_the_leaves_of_their_twins(max_depth, n_rows):
+    rng = np.random.default_rng(0)
+    X = rng.integers(-3, 4, (1400, 150)) * (rng.random((1400, 150)) < 0.04) * 1.0
+    X[:, :2], X[rng.random(X.shape) < 0.003] = rng.integers(6, size=(1400, 2)), np.nan
+    forest = RandomForest(n_estimators=5, max_depth=max_depth, categorical_features=[0], random_state=0)
+    forest.fit(X[700:], np.nan_to_num(X[700:]) @ rng.normal(size=150))
+    assert_array_equal(forest.apply(sparse.csr_array(X[:n_rows])), forest.apply(X[:n_rows]))

@@ -3323,6 +3323,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                        'treeweights_nb/trees/traversal.py'),
                                                 'treeweights_nb.trees.traversal._find_sparse_leaves': ( 'traverse.html#_find_sparse_leaves',
                                                                                                         'treeweights_nb/trees/traversal.py'),
+                                                'treeweights_nb.trees.traversal._has_long_chains': ( 'traverse.html#_has_long_chains',
+                                                                                                     'treeweights_nb/trees/traversal.py'),
                                                 'treeweights_nb.trees.traversal._note_chain': ( 'traverse.html#_note_chain',
                                                                                                 'treeweights_nb/trees/traversal.py'),
                                                 'treeweights_nb.trees.traversal._steps_of_zeros': ( 'traverse.html#_steps_of_zeros',

@@ -144,7 +144,7 @@ def _walk_chains(nodes: Array, sets: Array, rows: tuple, leaves: Array, scratch:
             i = following
         _note_chain(nodes, sets, head, last_asker, asker_before, True)
 
-# %% ../../nbs/208_traverse.ipynb #fbffc3c1
+# %% ../../nbs/208_traverse.ipynb #f799b782
 @kernel
 def _steps_of_zeros(roots: Array, nodes: Array, sets: Array) -> int:
     "How many questions a row of zeros is asked, in all the trees together."
@@ -155,10 +155,14 @@ def _steps_of_zeros(roots: Array, nodes: Array, sets: Array) -> int:
             at, steps = child(nodes, sets, at, 0.0), steps + 1
     return steps
 
-# %% ../../nbs/208_traverse.ipynb #0d806334
+
+def _has_long_chains(trees: Trees, X: SparseRows) -> bool:
+    return len(X) >= 8 and _steps_of_zeros(*trees[:3]) > trees.n_trees * (X.nnz / len(X) / 2 + 4)
+
+# %% ../../nbs/208_traverse.ipynb #c66ab219
 def _find_sparse_leaves(trees: Trees, X: SparseRows, n_threads: int) -> Array:
     leaves, (n, d) = np.empty((trees.n_trees, len(X)), np.int32), X.shape
-    if n < 8 or _steps_of_zeros(*trees[:3]) <= trees.n_trees * (2 * X.nnz / n + 4):
+    if not _has_long_chains(trees, X):
         pieces = slices(n, max(-(-n // n_threads), 256))
         in_parallel(lambda points: _walk_scattered(trees, X, leaves, points), pieces, n_threads)
         return leaves
