@@ -6,7 +6,7 @@
 __all__ = ['ROBUST', 'Recipe', 'replay', 'stand_in_trees', 'ReplayedFit', 'TapedFit', 'choose_baseline', 'BoosterReader',
            'choose_known']
 
-# %% ../../nbs/654_adopted_boosters.ipynb #d44666b9
+# %% ../../nbs/654_adopted_boosters.ipynb #35bd8e6d
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -15,16 +15,13 @@ import numpy as np
 from .reader import ForeignPartition, NoSplits, Reader, Rebuilt
 from ..boost.backward import BoostedWeights, Part, Tape
 from ..boost.influence import boosted_influence, raw_gradient
+from ..boost.scores import InfluencePass, RawScores
 from ..data.training import Training
-from ..fitted.base import Fit
 from ..losses import Loss, SquaredLoss, by_row, loss_targets
 from ..runtime.jit import Array, kernel, unsigned
-from ..runtime.threads import slices
-from ..support.derivatives import probabilities
 from ..trees.layout import FLAG_BITS, NODE, Trees
 from ..trees.partition import Splits
 from ..trees.traversal import point_batches, sum_values
-from ..weights.influence import influence_zeros
 from ..weights.lazy import require_memory
 
 # %% ../../nbs/654_adopted_boosters.ipynb #fb838630
@@ -105,9 +102,9 @@ def _at_leaves(values: Array) -> Array:
     "One entry for each node of the stand-in trees, whose leaves come last."
     return np.pad(values, [(0, 0), (values.shape[1] - 1, 0)]).ravel()
 
-# %% ../../nbs/654_adopted_boosters.ipynb #f6259d25
+# %% ../../nbs/654_adopted_boosters.ipynb #afd57bb3
 @dataclass(frozen=True)
-class ReplayedFit(NoSplits, Fit):
+class ReplayedFit(NoSplits, RawScores):
     "The state of an adopted booster."
 
     foreign: ForeignPartition
@@ -130,7 +127,6 @@ class ReplayedFit(NoSplits, Fit):
         return "influence"
 
     def raw(self, X: Array, n_threads: int) -> Array:
-        "The `(m, outputs)` raw predictions for the encoded points `X`."
         batches = point_batches(len(X), self.foreign.n_trees)
         return np.vstack(
             [self.raw_at(self.foreign.leaves(X[some], n_threads), n_threads) for some in batches]
@@ -139,12 +135,7 @@ class ReplayedFit(NoSplits, Fit):
     def raw_at(self, leaves: Array, n_threads: int) -> Array:
         return self.baseline + sum_values(self.foreign.roots, self.value, leaves, n_threads)
 
-    def predict(self, X: Array, n_threads: int) -> Array:
-        raw, n_classes = self.raw(X, n_threads), self.training.n_classes
-        return probabilities(raw, n_classes) if n_classes else np.exp(raw) if self.link == "log" else raw
-
     def shaped(self, raw: Array) -> Array:
-        "Something with a last axis of outputs, without that axis if there is one output."
         return raw[..., 0] if len(self.baseline) == 1 else raw
 
     def weights(self, X: Array | None, scale: bool, n_threads: int) -> BoostedWeights:
@@ -158,18 +149,11 @@ class ReplayedFit(NoSplits, Fit):
             f"This model's predictions are not a weighted sum of y, because {cause}. Use `influence`."
         )
 
-    def influence(self, X: Array, n_threads: int) -> Array:
-        n_outputs = len(self.baseline)
-        out = influence_zeros(len(X), len(self.training.X), n_outputs)
-        for some in slices(len(X), max(2**24 // (len(self.rows) * n_outputs**2), 8 // n_outputs)):
-            found = self.influence_at(self.foreign.leaves(X[some], n_threads), n_threads)
-            out[some, self.rows] = found.transpose(0, 2, 1)
-        return self.shaped(out)
+    def influence_passes(self) -> list[InfluencePass]:
+        def run(X: Array, n_threads: int, mixture: Array | None) -> Array:
+            return self.influence_at(self.foreign.leaves(X, n_threads), n_threads, mixture)
 
-    def summed_influence(self, X: Array, mixture: Array, n_threads: int) -> Array:
-        out = np.zeros(len(self.training.X))
-        out[self.rows] = self.influence_at(self.foreign.leaves(X, n_threads), n_threads, mixture)
-        return out
+        return [InfluencePass(self.rows, run)]
 
     def loss_gradient(self, X: Array, y: Array, offset: Any, n_threads: int) -> Array:
         if offset is not None:
@@ -191,7 +175,7 @@ class ReplayedFit(NoSplits, Fit):
         "The responses of `rows`, as the loss sees them."
         return loss_targets(self.training.y[self.rows, 0], self.link, len(self.baseline))
 
-# %% ../../nbs/654_adopted_boosters.ipynb #42aebc8c
+# %% ../../nbs/654_adopted_boosters.ipynb #4b443176
 @dataclass(frozen=True)
 class TapedFit(ReplayedFit):
     "A booster whose leaves take one Newton step each, as ours do."
@@ -206,15 +190,11 @@ class TapedFit(ReplayedFit):
     def weights(self, X: Array | None, scale: bool, n_threads: int) -> BoostedWeights:
         if X is None or not self.is_linear:
             return super().weights(X, scale, n_threads)
-        if not scale:
-            raise ValueError(
-                "scale=False applies to trees and forests; boosted weights are not sums of counts."
-            )
         ids = self.foreign.leaves(X, n_threads).T.astype(float, order="C")
         part = Part(
             self.tape, slice(None) if len(self.rows) == len(self.training.X) else self.rows, np.ones(len(X))
         )
-        return BoostedWeights([part], ids, (len(X), len(self.training.X)), n_threads)
+        return self.weights_of([part], ids, scale, n_threads)
 
     def influence_at(self, reached: Array, n_threads: int, mixture: Array | None = None) -> Array:
         nodes = reached + np.int32(self.tape.trees.roots[1] // 2)

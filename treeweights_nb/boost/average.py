@@ -76,28 +76,30 @@ class _Trial(NamedTuple):
     n_rows: int  # that the loss was measured on
     settings: Settings
 
-# %% ../../nbs/618_average.ipynb #22ef1844
+# %% ../../nbs/618_average.ipynb #81f7d3ab
 def _try(folds: _Folds, settings: Settings) -> _Trial:
     "Boost quickly on some folds side by side, until their pooled loss has long stopped falling."
     problem, fold, n_threads, validation, n_tried = folds
     quick = replace(settings, learning_rate=max(settings.learning_rate, _SEARCH_RATE))
-    splits = [(fold != k, problem.rows.where(fold == k)) for k in range(n_tried)]
-    splits = [(np.ones(len(fold), bool), validation)] if validation else splits
-    runs = [Run(problem, quick, fitted, held_out, n_threads, _SAMPLES) for fitted, held_out in splits]
+    masks = [np.ones(len(fold), bool)] if validation else [fold != k for k in range(n_tried)]
+    runs = [Run(problem, quick, fitted, validation, n_threads, _SAMPLES) for fitted in masks]
+    held_out = [validation.weight] if validation else [problem.rows.weight[~fitted] for fitted in masks]
+    loss_of, totals = (
+        Run.validation_loss if validation else Run.left_out_loss,
+        [own.sum() for own in held_out],
+    )
     stage, best, lowest = 0, 0, math.inf
     while stage < _MOST_TRIED and stage - best < (settings.n_iter_no_change or 8 + best // 3):
         count = 1 + stage // 6
         for run in runs:
             with run.working():
                 run.add_stages(count)
-        loss = np.average(
-            [run.validation_loss() for run in runs], weights=[rows.weight.sum() for _, rows in splits]
-        )
+        loss = np.average([loss_of(run) for run in runs], weights=totals)
         stage += count
         if not best or loss < lowest - _SMALL_GAIN * abs(lowest):
             best, lowest = stage, float(loss)
     distance = best * quick.learning_rate * (1.5 if best == stage else 1)  # still improving at the end
-    return _Trial(lowest, distance, sum(len(rows.y) for _, rows in splits), settings)
+    return _Trial(lowest, distance, sum(map(len, held_out)), settings)
 
 
 _SAMPLES, _MOST_TRIED, _SMALL_GAIN = 64, 220, 1e-3
@@ -136,7 +138,7 @@ def _fit_fold(folds: _Folds, task: tuple[int, Settings]) -> Member:
 def _count_folds(n_rows: int, n_outputs: int) -> int:
     return 6 if n_rows < 50_000 and n_outputs < 6 else 4
 
-# %% ../../nbs/618_average.ipynb #871de17e
+# %% ../../nbs/618_average.ipynb #d9693b91
 def fit_average(
     settings: Settings, task: str, training: Training, offset: Array | None = None, validation: Rows | None = None,
     n_threads: int = 1, verbose: bool | str = False,
@@ -150,10 +152,10 @@ def fit_average(
             replace(settings, n_iter_no_change=None), task, training, offset, validation, n_threads
         )
     rows, n_folds = Rows.of(training, offset).where(used), final.max() + 1
-    fewest = settings.min_samples_leaf if "min_samples_leaf" not in settings.automatic else _LEVEL_ROWS
-    ready, problem = prepare(
-        replace(settings, min_samples_leaf=fewest), rows, training.schema.n_levels, n_threads
-    )
+    level_rows = _LEVEL_ROWS * ("min_samples_leaf" in settings.automatic)
+    if level_rows:
+        settings = replace(settings, min_samples_leaf=min(recipe.min_samples_leaf for recipe in RECIPES))
+    ready, problem = prepare(settings, rows, training.schema.n_levels, n_threads, level_rows)
     candidates, rarest = _candidates(ready, rows), np.unique(kinds[used], return_counts=True)[1].min()
     n_tried = min(math.ceil(_ENOUGH * 4 / rarest), search.max() + 1, 3)
     with progress_bar(len(candidates) + n_folds, verbose, "booster") as bar:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Tape', 'forward', 'backward', 'Part', 'BoostedWeights']
 
-# %% ../../nbs/603_backward.ipynb #c905dc8b
+# %% ../../nbs/603_backward.ipynb #bce62bef
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +19,7 @@ from ..runtime.threads import in_parallel, slices, stop_if_cancelled
 from ..runtime.vectors import LANES, aligned_zeros, load, store
 from ..trees.layout import Trees
 from ..trees.traversal import find_leaves
-from ..weights.lazy import LazyMatrix
+from ..weights.lazy import LazyMatrix, counting_rows
 
 # %% ../../nbs/603_backward.ipynb #bed78046
 class Tape(NamedTuple):
@@ -127,7 +127,7 @@ class Part(NamedTuple):
     rows: Array | slice  # the columns that the tape's rows stand for
     share: Array  # (queries,)
 
-# %% ../../nbs/603_backward.ipynb #0dfc953b
+# %% ../../nbs/603_backward.ipynb #8f6a8aa7
 @dataclass(frozen=True)
 class BoostedWeights(LazyMatrix):
     "The weights of the points `X`."
@@ -153,14 +153,19 @@ class BoostedWeights(LazyMatrix):
         sizes = [self.map_blocks(lambda block, _: block.nnz, slice(at, at + 1))[0] for at in probes]
         return self.shape[0] * min(*sizes, most_in_row)
 
-    def _pieces(self, rows: slice) -> list[slice]:
+    def _map_pieces(self, function: Callable[[slice], Any], rows: slice) -> list:
+        def counted(some: slice) -> Any:
+            result = function(some)
+            count(some.stop - some.start)
+            return result
+
         size = LANES * max(min(2**16 // self.shape[1], 8), 1)
-        return [slice(first, min(first + size, rows.stop)) for first in range(rows.start, rows.stop, size)]
+        pieces = [slice(first, min(first + size, rows.stop)) for first in range(rows.start, rows.stop, size)]
+        with counting_rows(rows.stop - rows.start) as count:
+            return in_parallel(counted, pieces, self.n_threads)
 
     def fill(self, out: Array) -> None:
-        in_parallel(
-            lambda some: self._write(some, out[some]), self._pieces(slice(0, len(out))), self.n_threads
-        )
+        self._map_pieces(lambda some: self._write(some, out[some]), slice(0, len(out)))
 
     def map_blocks(self, function: Callable[[csr_array, slice], Any], rows: slice | None = None) -> list:
         def one_block(some: slice) -> Any:
@@ -171,7 +176,7 @@ class BoostedWeights(LazyMatrix):
             starts = np.append(0, kept.sum(axis=1).cumsum()).astype(np.int32)
             return function(csr_array((dense[kept], columns, starts), dense.shape), some)
 
-        return in_parallel(one_block, self._pieces(rows or slice(0, self.shape[0])), self.n_threads)
+        return self._map_pieces(one_block, rows or slice(0, self.shape[0]))
 
     def products(self) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
         queries = [np.flatnonzero(part.share) for part in self.parts]

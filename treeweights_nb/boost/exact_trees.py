@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['Newton', 'ExactGrower']
 
-# %% ../../nbs/609_exact_trees.ipynb #fec1b19e
+# %% ../../nbs/609_exact_trees.ipynb #1a33de5e
 import numpy as np
 
 from .descent import Descent
 from ..criteria import Criterion, SquaredError
+from ..data.sparse import dense, with_columns
 from ..exact.growth import Grower, Limits
 from ..exact.ranks import rank_columns
 from ..runtime.jit import Array
@@ -28,16 +29,16 @@ class Newton(Criterion):
     def score(self, total: float, weight: float) -> float:
         return total * (total / (weight + self.l2))
 
-# %% ../../nbs/609_exact_trees.ipynb #b5b91a5d
+# %% ../../nbs/609_exact_trees.ipynb #87335ffa
 def _pool_rare_levels(X: Array, n_levels: Array, min_leaf: int) -> Array:
     "`X` with its rare levels missing. It is copied only if it has any."
-    pooled = X
+    pooled = []
     for j in np.flatnonzero(n_levels):
-        is_rare = ~np.isin(X[:, j], common_levels(X[:, j], min_leaf)) & ~np.isnan(X[:, j])
+        codes = dense(X, columns=j)
+        is_rare = ~np.isin(codes, common_levels(codes, min_leaf)) & ~np.isnan(codes)
         if is_rare.any():
-            pooled = X.copy() if pooled is X else pooled
-            pooled[is_rare, j] = np.nan
-    return pooled
+            pooled.append((j, np.where(is_rare, np.nan, codes)))
+    return with_columns(X, pooled) if pooled else X
 
 # %% ../../nbs/609_exact_trees.ipynb #e9aaf9d0
 class ExactGrower:

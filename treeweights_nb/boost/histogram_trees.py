@@ -5,120 +5,142 @@
 # %% auto #0
 __all__ = ['HistogramGrower']
 
-# %% ../../nbs/608_histogram_trees.ipynb #9557cbfc
+# %% ../../nbs/608_histogram_trees.ipynb #220c4aae
 import math
+from typing import Any
 
 import numpy as np
 
-from .bins import Binned
+from .binned import LINE, Binned
 from .descent import Descent, Rules
 from treeweights_nb.boost.histograms import (
+    AHEAD,
+    CHOOSE_LEVELS,
     CUT,
+    DIVIDE,
+    FILL,
     GRADIENT,
     HESSIAN_COUNT,
+    LABEL,
+    MARK_LISTED,
+    MAY_ASK,
     MISSING,
     N_LEVELS,
+    N_TASKS,
     NODE_INFO,
+    SCAN,
+    SCAN_LEVELS,
+    SEARCH,
+    SEARCH_LISTED,
     SQUARE_SCALE,
+    WRITE_LEVELS,
     Growth,
     count_of,
     fill_groups,
+    may_split,
+    scan_bounded,
+    scan_group,
     scan_lanes,
     scan_levels,
     step_of,
 )
-from ..exact.growth import partition
-from ..runtime.jit import Array, address_of, call, helper, inline, kernel, unsigned
+from .listed_histograms import ListedGrowth, mark_listed, search_listed
+from ..runtime.jit import Array, call, helper, inline, kernel, unsigned
 from ..runtime.team import Team, Workspace, run_parts, share_of
-from ..runtime.vectors import LANES, aligned_zeros
+from ..runtime.vectors import LANES, aligned_zeros, nearest_integer
 from ..support.draws import new_stream, random_below
 from ..support.sort import DIGITS
 from ..trees.layout import FLAG_BITS, IS_SET, MISSING_RIGHT, write_set
 
-# %% ../../nbs/608_histogram_trees.ipynb #1fb5f34d
-_ENTER, _DIVIDE, _SEARCH, _LABEL, _SCAN_LEVELS, _CHOOSE_LEVELS = range(6)
+# %% ../../nbs/608_histogram_trees.ipynb #3b18368d
 _PROGRESS = np.dtype([(name, np.int64) for name in ("n_nodes", "n_words")])
 
-# %% ../../nbs/608_histogram_trees.ipynb #78cae538
+# %% ../../nbs/608_histogram_trees.ipynb #76dfe09f
 @helper
-def _count_own_rows(growth: Growth, part: int) -> None:
-    "Do what a part can for the node `growth.small` from its own rows."
-    span, sums, groups, pairs = (
-        growth.spans[part, growth.small],
-        growth.partial[part],
-        growth.data.groups,
-        growth.pairs,
-    )
-    rows = growth.rows[span[0] : span[1]]
-    if growth.tasks[_SCAN_LEVELS]:
-        squares = 0
-        for i in range(len(rows)):
-            gradient = float(pairs[unsigned(rows[i]), 0])
-            squares += np.int64(gradient * gradient * SQUARE_SCALE)  # type: ignore[assignment]
-        growth.part_totals[part, 2] = squares
-    if growth.by_rows:
-        for c in range(len(sums)):
-            sums[c] = 0
-        for first in range(0, len(rows), _CHUNK):
-            fill_groups(growth, np.int64(0), len(groups), rows[first : first + _CHUNK], sums)
+def _send(rows: Array, bins: Array, sides: Array, spare: Array) -> int:
+    "Move the `rows` whose bins are on side 0 to the front, keeping the order on both sides. Return their number."
+    n_right = 0
+    for i in range(len(rows)):
+        row = rows[i]
+        rows[unsigned(i - n_right)] = spare[unsigned(n_right)] = row
+        n_right += sides[bins[row]]
+    right = rows[len(rows) - n_right :]
+    for i in range(n_right):
+        right[i] = spare[i]
+    return len(rows) - n_right
 
-
-_CHUNK = 8192
-
-# %% ../../nbs/608_histogram_trees.ipynb #c4c70cf7
-@kernel
-def _enter(growth: Growth, part: int, output: int) -> int:
+# %% ../../nbs/608_histogram_trees.ipynb #95f74179
+@inline
+def _enter(growth: Growth, part: int, output: int) -> None:
     "Round a part's derivatives to pairs, and put its rows in the root."
-    begin, end = share_of(len(growth.rows), part, len(growth.spans))
-    gradients, hessians = growth.gradient[output, begin:end], growth.hessian[output, begin:end]
-    in_sample = growth.in_sample[begin:end]
-    pairs, rows = growth.pairs[begin:end], growth.rows[begin:end]
+    begin, end = share_of(len(growth.pairs), part, len(growth.spans))
+    gradients, hessians = growth.gradient[output, begin:], growth.hessian[output, begin:]
+    in_sample, pairs, rows = growth.in_sample[begin:], growth.pairs[begin:], growth.rows[begin:end]
     gradient_scale, hessian_scale = growth.gradient_scale, growth.hessian_scale
     bits, all_gradient, all_hessian_count = growth.count_bits, 0, 0
-    for i in range(end - begin):
-        gradient = np.int64(gradients[i] * gradient_scale)
-        hessian_count = max(int(hessians[i] * hessian_scale), 1) << bits | 1
-        pairs[i, 0], pairs[i, 1], rows[i] = gradient, hessian_count, begin + i
-        all_gradient, all_hessian_count = (
-            all_gradient + gradient * in_sample[i],
-            all_hessian_count + hessian_count * in_sample[i],
-        )
-    n_sampled = count_of(growth, all_hessian_count)
-    if n_sampled < end - begin:
-        keys = growth.keys[begin:end]
-        for i in range(end - begin):
-            keys[i] = not in_sample[i]
-        partition(rows, keys, 0, growth.spare[begin:end])
-    span = growth.spans[part, 0]
-    span[0], span[1], span[2], span[3] = begin, begin + n_sampled, begin + n_sampled, end
-    growth.part_totals[part, 0], growth.part_totals[part, 1] = all_gradient, all_hessian_count
-    _count_own_rows(growth, part)
-    return 0
-
-# %% ../../nbs/608_histogram_trees.ipynb #3c651279
-@inline
-def _look_up(bins: Array, sides: Array, rows: Array, keys: Array) -> None:
     for i in range(len(rows)):
-        keys[i] = sides[bins[unsigned(rows[i])]]
+        gradient = nearest_integer(gradients[i] * gradient_scale)
+        hessian_count = max(nearest_integer(hessians[i] * hessian_scale), 1) << bits | 1
+        pairs[i, 0], pairs[i, 1], rows[i] = gradient, hessian_count, begin + i
+        all_gradient += gradient & -np.int64(in_sample[i])
+        all_hessian_count += hessian_count & -np.int64(in_sample[i])
+    middle = begin + count_of(growth, all_hessian_count)
+    if middle < end:
+        _send(rows, growth.in_sample, growth.flips[1:], growth.spare[begin:])
+    span = growth.spans[part, 0]
+    span[0], span[1], span[2], span[3] = begin, middle, middle, end
+    growth.part_totals[part, 0], growth.part_totals[part, 1] = all_gradient, all_hessian_count
 
-# %% ../../nbs/608_histogram_trees.ipynb #af6319c6
-@kernel
-def _divide(growth: Growth, part: int, node: int) -> int:
-    "Send a part's rows of `node` to its children."
+# %% ../../nbs/608_histogram_trees.ipynb #4ea67cc0
+@inline
+def _send_to_children(growth: Growth, part: int, node: int) -> None:
     slot, left, spans = growth.node_info[node].slot, node + growth.nodes[node].jump, growth.spans[part]
-    wide_row, first = growth.data.groups[slot // LANES].wide_row, spans[0, 0]
+    beyond_full, is_narrow, marks = slot // LANES - growth.n_full, slot < len(growth.narrow), growth.marks
+    bins, sides = (growth.narrow[slot], growth.sides[node]) if is_narrow else (marks, growth.flips)
+    if beyond_full >= 0:
+        sides = sides[call(growth.tasks[MARK_LISTED], (growth, growth.listed, node, part, np.int64(1))) :]
     for kind in range(0, 4, 2):
         begin, end = spans[node, kind], spans[node, kind + 1]
-        rows, keys = growth.rows[begin:end], growth.keys[first:]
-        if wide_row < 0:
-            _look_up(growth.data.narrow[slot], growth.sides[node], rows, keys)
-        else:
-            _look_up(growth.data.wide[wide_row], growth.sides[node], rows, keys)
-        middle = begin + partition(rows, keys, 0, growth.spare[first:])
+        rows, is_wide = growth.rows[begin:end], beyond_full < 0 and not is_narrow
+        if is_wide:
+            wide, own_sides = growth.wide[beyond_full], growth.sides[node]
+            for i in range(len(rows)):
+                marks[rows[i]] = own_sides[wide[rows[i]]]
+        middle = begin + _send(rows, bins, sides, growth.spare[spans[0, 0] :])
+        for i in range(middle - begin, len(rows) * is_wide):
+            marks[rows[unsigned(i)]] = 0
         spans[left, kind], spans[left, kind + 1] = begin, middle
         spans[left + 1, kind], spans[left + 1, kind + 1] = middle, end
-    _count_own_rows(growth, part)
+    if beyond_full >= 0:
+        call(growth.tasks[MARK_LISTED], (growth, growth.listed, node, part, np.int64(0)))
+
+# %% ../../nbs/608_histogram_trees.ipynb #e8e6a73b
+@kernel
+def _divide(growth: Growth, part: int, argument: int) -> int:
+    "Make a part's rows of the two latest nodes. The `argument` is their parent, or for the root the output."
+    if growth.large < 0:
+        _enter(growth, part, argument)
+    else:
+        _send_to_children(growth, part, argument)
+    span, pairs = growth.spans[part, growth.small], growth.pairs
+    rows, squares = growth.rows[span[0] : span[1]], 0
+    for i in range(len(rows) if growth.tasks[SCAN_LEVELS] else 0):
+        gradient = float(pairs[rows[i], 0])
+        squares += np.int64(gradient * gradient * SQUARE_SCALE)  # type: ignore[assignment]
+    growth.part_totals[part, 2] = squares
+    if growth.by_rows:
+        sums = growth.partial[part - 1] if part else growth.kept[growth.node_info[growth.small].kept]
+        for c in range(growth.partial.shape[1]):
+            sums[c] = 0
+        for begin in range(span[0], span[1], _CHUNK):
+            call(
+                growth.tasks[FILL],
+                (growth, np.int64(0), growth.n_full, begin, min(begin + _CHUNK, span[1]), sums),
+            )
     return 0
+
+
+_CHUNK = 8192  # the pairs of this many rows stay in the cache from one wide group to the next
 
 # %% ../../nbs/608_histogram_trees.ipynb #f42e460f
 @kernel
@@ -133,78 +155,50 @@ def _label(growth: Growth, part: int, n_nodes: int) -> int:
                     leaf_of[unsigned(rows[i])] = node
     return 0
 
-# %% ../../nbs/608_histogram_trees.ipynb #a94ed418
+# %% ../../nbs/608_histogram_trees.ipynb #9a14171c
 @inline
-def _may_split(growth: Growth, node: int) -> bool:
-    info, rules = growth.node_info[node], growth.rules
-    return (
-        (count_of(growth, info.hessian_count) >= 2 * growth.min_leaf)
-        & (info.depth < rules.max_depth)
-        & (growth.progress[0].n_nodes < 2 * rules.max_leaves - 1)
-    )
-
-# %% ../../nbs/608_histogram_trees.ipynb #5fded254
-@inline
-def _add_sums(sums: Array, others: Array, keep: int, sign: int) -> None:
+def _count_group(growth: Growth, node: int, g: int, sums: Array) -> None:
+    "Make `sums` the histogram of the full group `g` in `node`."
+    if node == growth.small and growth.by_rows:
+        for other in range(len(growth.partial)):
+            others = growth.partial[other, growth.groups[g].start :]
+            for c in range(len(sums)):
+                sums[c] += others[c]
+        return
     for c in range(len(sums)):
-        sums[c] = (sums[c] & keep) + (others[c] ^ sign) - sign
-
-# %% ../../nbs/608_histogram_trees.ipynb #a1b25cfb
-@inline
-def _make_histogram(growth: Growth, node: int, g: int, part: int) -> bool:
-    "Make the histogram of group `g` in `node`, the smaller child first. True if it is kept, not in the scratch."
-    group, place = growth.data.groups[g], growth.node_info[node].kept
-    length = group.height * group.stride
-    sums = growth.scratch[part, :length]
-    if node == growth.large and place >= 0:
-        _add_sums(growth.kept[place, group.start : group.start + length], sums, -1, -1)
-        return True
-    for c in range(length):
         sums[c] = 0
     for other in range(len(growth.spans)):
-        if node == growth.small and growth.by_rows:
-            _add_sums(sums, growth.partial[other, group.start :], -1, 0)
-        else:
-            fill_groups(
-                growth,
-                g,
-                g + 1,
-                growth.rows[growth.spans[other, node, 0] : growth.spans[other, node, 1]],
-                sums,
-            )
-    if place >= 0:
-        _add_sums(growth.kept[place, group.start : group.start + length], sums, 0, 0)
-    return False
+        call(
+            growth.tasks[FILL],
+            (growth, g, g + 1, growth.spans[other, node, 0], growth.spans[other, node, 1], sums),
+        )
 
-# %% ../../nbs/608_histogram_trees.ipynb #6632f0c7
+# %% ../../nbs/608_histogram_trees.ipynb #d2d2bc77
 @kernel
 def _search(growth: Growth, part: int, _: int) -> int:
     "Find the best cuts of a part's groups, in the nodes `growth.small` and `growth.large`."
-    groups, slots = growth.data.groups, growth.data.slots
-    for g in range(part, len(groups), len(growth.spans)):
+    inherited, turn = growth.node_info[growth.large].kept if growth.large >= 0 else -1, 0
+    for g in range(growth.n_full):
+        start, length = growth.groups[g].start, growth.groups[g].height * growth.groups[g].stride
         for child in range(1 + (growth.large >= 0)):
-            node, first = growth.large if child else growth.small, g * LANES
-            wanted = _may_split(growth, node)
-            if wanted or growth.node_info[growth.large].kept >= 0:
-                is_kept = _make_histogram(growth, node, g, part)
-                sums = (
-                    growth.kept[growth.node_info[node].kept, groups[g].start :]
-                    if is_kept
-                    else growth.scratch[part]
-                )
-                if wanted and not slots[first].is_category:
-                    scan_lanes(
-                        growth,
-                        growth.node_info[node],
-                        sums,
-                        groups[g].height,
-                        groups[g].stride,
-                        first,
-                        child * len(slots) + first,
-                    )
-                for slot in range(first, first + groups[g].n_lanes * wanted):
-                    if slots[slot].is_category:
-                        call(growth.tasks[_SCAN_LEVELS], (growth, node, sums, slot, child, part))
+            node, is_subtracted = growth.large if child else growth.small, child > 0 and inherited >= 0
+            place, is_wanted = growth.node_info[node].kept, may_split(growth, node)
+            if not (is_wanted or inherited >= 0):
+                continue
+            turn += not is_subtracted
+            if (turn - 1) % len(growth.spans) != part:
+                continue
+            sums = growth.kept[place, start:] if place >= 0 else growth.scratch[part]
+            if not is_subtracted:
+                _count_group(growth, node, g, sums[:length])
+            if child == 0 and inherited >= 0:
+                parents = growth.kept[inherited, start:]
+                for c in range(length):
+                    parents[c] -= sums[c]
+            if is_wanted:
+                scan_group(growth, node, sums, g, child, part)
+    if growth.listed:
+        call(growth.tasks[SEARCH_LISTED], (growth, growth.listed, part))
     return 0
 
 # %% ../../nbs/608_histogram_trees.ipynb #3732e1ad
@@ -217,38 +211,38 @@ def _is_on_path(growth: Growth, node: int, slot: int) -> bool:
             return True
     return False
 
-# %% ../../nbs/608_histogram_trees.ipynb #c418fa76
-@helper
-def _may_ask(growth: Growth, node: int, slot: int) -> bool:
-    rules, infos, slots = growth.rules, growth.node_info, growth.data.slots
-    if 0 < rules.max_columns <= infos[node].n_columns:
+# %% ../../nbs/608_histogram_trees.ipynb #1a7ff600
+@kernel
+def _may_ask(growth: Growth, node: int, slot: int) -> int:
+    infos, slots, column_sets = growth.node_info, growth.slots, growth.column_sets
+    if 0 < growth.max_columns <= infos[node].n_columns:
         return _is_on_path(growth, node, slot)
-    for k in range(len(rules.column_sets)):
-        above, is_within = node, rules.column_sets[k, slots[slot].column]
+    for k in range(len(column_sets)):
+        above, is_within = node, column_sets[k, slots[slot].column]
         while above and is_within:
             above = infos[above].parent
-            is_within = rules.column_sets[k, slots[infos[above].slot].column]
+            is_within = column_sets[k, slots[infos[above].slot].column]
         if is_within:
-            return True
-    return len(rules.column_sets) == 0
+            return 1
+    return len(column_sets) == 0
 
-# %% ../../nbs/608_histogram_trees.ipynb #64987529
+# %% ../../nbs/608_histogram_trees.ipynb #32fa6fbc
 @inline
 def _choose_split(growth: Growth, node: int, child: int) -> None:
     "Give `node` the best cut of its draw of columns, and add it to `growth.ready` if that gains anything."
     info, candidates, budget, first = (
         growth.node_info[node],
         growth.candidates,
-        growth.rules.max_features,
-        child * len(growth.data.slots),
+        growth.max_features,
+        child * len(growth.slots),
     )
     gains, best, best_gain, draws = growth.found_gain[first:], -1, 0.0, budget < len(candidates)
-    is_limited = growth.rules.max_columns + len(growth.rules.column_sets) > 0
+    may_ask = growth.tasks[MAY_ASK]
     for t in range(len(candidates)):
         if draws:
             pick = t + random_below(growth.stream, len(candidates) - t)
             candidates[t], candidates[pick] = candidates[pick], candidates[t]
-        if is_limited and not _may_ask(growth, node, candidates[t]):
+        if may_ask and not call(may_ask, (growth, node, candidates[t])):
             continue
         gain = gains[unsigned(candidates[t])]
         if gain > best_gain:
@@ -262,19 +256,19 @@ def _choose_split(growth: Growth, node: int, child: int) -> None:
         info.left_gradient, info.left_hessian_count = found[GRADIENT, at], found[HESSIAN_COUNT, at]
         right_is_larger = 2 * count_of(growth, info.left_hessian_count) < count_of(growth, info.hessian_count)
         info.missing_right = found[CUT, at] & 1 if found[MISSING, at] else right_is_larger
-        if growth.data.slots[best].is_category:
-            call(growth.tasks[_CHOOSE_LEVELS], (growth, node, child))
+        if growth.slots[best].is_category:
+            call(growth.tasks[CHOOSE_LEVELS], (growth, node, child))
         growth.ready[growth.n_ready] = node
         growth.n_ready += 1
 
-# %% ../../nbs/608_histogram_trees.ipynb #7067e806
+# %% ../../nbs/608_histogram_trees.ipynb #43c0fb74
 @kernel
 def _choose_levels(growth: Growth, node: int, child: int) -> int:
     "Note the side of every bin for a node's categorical split. Levels that are absent follow the missing values."
     info, sides = growth.node_info[node], growth.sides[node]
     slot, n_levels = (
-        growth.data.slots[info.slot],
-        growth.found[N_LEVELS, child * len(growth.data.slots) + info.slot],
+        growth.slots[info.slot],
+        growth.found[N_LEVELS, child * len(growth.slots) + info.slot],
     )
     order = growth.level_order[child, slot.first_edge : slot.first_edge + n_levels]
     info.missing_right = 2 * count_of(growth, info.left_hessian_count) < count_of(growth, info.hessian_count)
@@ -287,30 +281,31 @@ def _choose_levels(growth: Growth, node: int, child: int) -> int:
         sides[unsigned(order[t])] = t > info.cut
     return 0
 
-# %% ../../nbs/608_histogram_trees.ipynb #8874b5d5
+# %% ../../nbs/608_histogram_trees.ipynb #36bab2e4
+@kernel
+def _write_levels(growth: Growth, node: int, _: int) -> int:
+    "Store the set of the levels that do not follow the missing values."
+    info, sides, progress = growth.node_info[node], growth.sides[node], growth.progress[0]
+    slot, codes, n_codes = growth.slots[info.slot], growth.level_spare[0], 0
+    for level in range(1, slot.n_edges):
+        codes[unsigned(n_codes)] = growth.edges[slot.first_edge + level - 1]
+        n_codes += sides[level] != info.missing_right
+    growth.nodes[node].threshold = progress.n_words
+    progress.n_words = write_set(growth.sets, progress.n_words, codes, n_codes)
+    return 0
+
+# %% ../../nbs/608_histogram_trees.ipynb #42b42de4
 @inline
 def _write_question(growth: Growth, node: int) -> None:
-    info, sides, record, progress = (
-        growth.node_info[node],
-        growth.sides[node],
-        growth.nodes[node],
-        growth.progress[0],
-    )
-    slot = growth.data.slots[info.slot]
-    edges, codes, n_codes = growth.data.edges[slot.first_edge :], growth.level_sums[0], 0
+    info, sides, record = growth.node_info[node], growth.sides[node], growth.nodes[node]
+    slot, cut = growth.slots[info.slot], info.cut
     record.question = (
         slot.column << FLAG_BITS | IS_SET * slot.is_category | MISSING_RIGHT * info.missing_right
     )
     if slot.is_category:
-        for level in range(1, slot.n_edges):
-            codes[unsigned(n_codes)] = edges[level - 1]
-            n_codes += sides[level] != info.missing_right
-        record.threshold, progress.n_words = (
-            progress.n_words,
-            write_set(growth.sets, progress.n_words, codes, n_codes),
-        )
+        call(growth.tasks[WRITE_LEVELS], (growth, node, np.int64(0)))
     else:
-        record.threshold, cut = edges[info.cut - 1] if info.cut else -np.inf, info.cut
+        record.threshold = growth.edges[slot.first_edge + cut - 1] if cut else -np.inf
         for level in range(slot.n_edges + 1):
             sides[level] = level > cut
         sides[0] = info.missing_right
@@ -331,13 +326,7 @@ def _add_leaf(growth: Growth, gradient: int, hessian_count: int, depth: int, low
     record.threshold, record.jump, record.question = np.inf, 0, 0
     progress.n_nodes += 1
 
-# %% ../../nbs/608_histogram_trees.ipynb #6eb11582
-@inline
-def _counts_by_rows(growth: Growth, n_rows: int) -> bool:
-    "Whether a node is large enough for each part to count its own rows."
-    return (growth.partial.shape[1] > 0) & (n_rows >= growth.min_kept * len(growth.spans))
-
-# %% ../../nbs/608_histogram_trees.ipynb #b49f5cef
+# %% ../../nbs/608_histogram_trees.ipynb #348c349b
 @inline
 def _add_children(growth: Growth, node: int) -> None:
     "Split `node`, and decide how the histograms of its children are to be made."
@@ -352,7 +341,7 @@ def _add_children(growth: Growth, node: int) -> None:
         step_of(growth, info, info.left_gradient, info.left_hessian_count)
         + step_of(growth, info, gradient, hessian_count)
     ) / 2
-    n_columns = info.n_columns + (not _is_on_path(growth, node, info.slot)) if growth.rules.max_columns else 0
+    n_columns = info.n_columns + (not _is_on_path(growth, node, info.slot)) if growth.max_columns else 0
     for side in range(2):
         sign = direction if side else -direction
         low, high = middle if sign > 0 else info.low, middle if sign < 0 else info.high
@@ -361,12 +350,13 @@ def _add_children(growth: Growth, node: int) -> None:
         growth.node_info[left + side].parent, growth.node_info[left + side].n_columns = node, n_columns
     right_is_small = count_of(growth, hessian_count) < count_of(growth, info.left_hessian_count)
     growth.small, growth.large = left + right_is_small, left + 1 - right_is_small
-    wanted = _may_split(growth, growth.large)
-    if wanted and count_of(growth, growth.node_info[growth.large].hessian_count) >= growth.min_kept:
+    is_wanted, small = may_split(growth, growth.large), growth.node_info[growth.small]
+    if is_wanted and count_of(growth, growth.node_info[growth.large].hessian_count) >= growth.min_kept:
         growth.node_info[growth.large].kept = info.kept
-    growth.by_rows = wanted and _counts_by_rows(
-        growth, count_of(growth, growth.node_info[growth.small].hessian_count)
-    )
+    n_rows = count_of(growth, small.hessian_count)
+    if is_wanted and n_rows > growth.min_kept and growth.n_kept < len(growth.kept):
+        small.kept, growth.n_kept = growth.n_kept, growth.n_kept + 1
+    growth.by_rows = small.kept >= 0 and n_rows >= growth.min_shared
 
 # %% ../../nbs/608_histogram_trees.ipynb #188309e9
 @inline
@@ -386,60 +376,47 @@ def _scale_for(total: float, bits: int) -> float:
     "The power of two that brings `total` just under `2**bits`."
     return math.ldexp(1.0, min(bits - math.frexp(total)[1], 1000))
 
-# %% ../../nbs/608_histogram_trees.ipynb #03ba05fe
+# %% ../../nbs/608_histogram_trees.ipynb #06aa9d46
 @inline
 def _start_tree(growth: Growth, output: int) -> None:
+    "Choose the scales for rounding, and make a root whose sums are yet to come."
     all_gradient, all_hessian = 0.0, 0.0
     for block in range(len(growth.sizes)):
-        all_gradient, all_hessian = (
-            all_gradient + growth.sizes[block, output, 0],
-            all_hessian + growth.sizes[block, output, 1],
-        )
-    growth.gradient_scale, growth.hessian_scale = (
-        _scale_for(all_gradient, 62),
-        _scale_for(all_hessian, 62 - growth.count_bits),
-    )
-    growth.l2, growth.min_hessian = (
-        min(growth.rules.l2[output] * growth.hessian_scale, 1e100),
-        growth.rules.min_hessian * growth.hessian_scale,
-    )
-    growth.small, growth.large, growth.n_ready, growth.n_kept, growth.by_rows = (
-        0,
-        -1,
-        0,
-        0,
-        _counts_by_rows(growth, len(growth.rows)),
-    )
-    run_parts(growth.control, growth.tasks[_ENTER], output)
-    gradient, hessian_count = 0, 0
-    for part in range(len(growth.spans)):
-        gradient, hessian_count = (
-            gradient + growth.part_totals[part, 0],
-            hessian_count + growth.part_totals[part, 1],
-        )
-    _add_leaf(growth, gradient, hessian_count, 0, -np.inf, np.inf)
+        all_gradient += growth.sizes[block, output, 0]
+        all_hessian += growth.sizes[block, output, 1]
+    growth.gradient_scale = _scale_for(all_gradient, np.int64(50))
+    growth.hessian_scale = scale = _scale_for(all_hessian, 62 - growth.count_bits)
+    growth.l2 = np.floor(
+        min(growth.penalties[output, 0] * scale, 1e100)
+    )  # whole, so that sums with it are exact
+    growth.min_hessian = growth.penalties[output, 1] * scale
+    growth.small, growth.large, growth.n_ready, growth.n_kept = 0, -1, 0, 1
+    growth.by_rows, zero = len(growth.pairs) >= growth.min_shared, np.int64(0)
+    _add_leaf(growth, zero, zero, zero, -np.inf, np.inf)
+    growth.node_info[0].kept = 0
 
-# %% ../../nbs/608_histogram_trees.ipynb #321b3349
+# %% ../../nbs/608_histogram_trees.ipynb #2729db4e
 @inline
 def _search_new_leaves(growth: Growth, parent: int) -> None:
-    small, squares = growth.node_info[growth.small], 0
+    small = growth.node_info[growth.small]
+    small.squares = 0
     for part in range(len(growth.spans)):
-        squares += growth.part_totals[part, 2]
-    small.squares = squares
+        small.squares += growth.part_totals[part, 2]
+        if parent < 0:
+            small.gradient += growth.part_totals[part, 0]
+            small.hessian_count += growth.part_totals[part, 1]
     if parent >= 0:
-        growth.node_info[growth.large].squares = growth.node_info[parent].squares - squares
-    if _may_split(growth, max(growth.large, 0)):
-        if count_of(growth, small.hessian_count) > growth.min_kept and growth.n_kept < len(growth.kept):
-            small.kept, growth.n_kept = growth.n_kept, growth.n_kept + 1
-        if growth.rules.n_cuts:
-            growth.phase = random_below(growth.stream, 2**30)
-        run_parts(growth.control, growth.tasks[_SEARCH], np.int64(0))
+        growth.node_info[growth.large].squares = growth.node_info[parent].squares - small.squares
+    if may_split(growth, growth.large if parent >= 0 else 0):
+        if growth.is_thinned:
+            growth.phase = random_below(growth.stream, np.int64(2**30))
+        run_parts(growth.control, growth.tasks[SEARCH], np.int64(0))
         for child in range(1 + (parent >= 0)):
             node = growth.large if child else growth.small
-            if _may_split(growth, node):
+            if may_split(growth, node):
                 _choose_split(growth, node, child)
 
-# %% ../../nbs/608_histogram_trees.ipynb #b97cc431
+# %% ../../nbs/608_histogram_trees.ipynb #5dfc253b
 @kernel
 def _grow_a_while(growth: Growth, _: int, output: int) -> int:
     "Grow the tree of `output`. Return the number of its nodes, or 0 if it is time to pause."
@@ -448,19 +425,17 @@ def _grow_a_while(growth: Growth, _: int, output: int) -> int:
         node = -1
         if progress.n_nodes == 0:
             _start_tree(growth, output)
-        elif growth.n_ready == 0 or progress.n_nodes == 2 * growth.rules.max_leaves - 1:
-            run_parts(growth.control, growth.tasks[_LABEL], progress.n_nodes)
+        elif growth.n_ready == 0 or progress.n_nodes == 2 * growth.max_leaves - 1:
+            run_parts(growth.control, growth.tasks[LABEL], progress.n_nodes)
             return progress.n_nodes
         else:
             node = _take_ready(growth)
             _write_question(growth, node)
             _add_children(growth, node)
-            run_parts(growth.control, growth.tasks[_DIVIDE], node)
+        run_parts(growth.control, growth.tasks[DIVIDE], output if node < 0 else node)
         _search_new_leaves(growth, node)
-        work += (
-            count_of(growth, growth.node_info[max(node, 0)].hessian_count) * len(growth.candidates)
-            + 4 * growth.kept.shape[1]
-        )
+        n_rows = count_of(growth, growth.node_info[growth.small].hessian_count)
+        work += n_rows * len(growth.candidates) + 4 * growth.kept.shape[1] + len(growth.pairs)
     return 0
 
 
@@ -472,33 +447,41 @@ def _integers(n_rows: int, length: int) -> Array:
     length += -length % LANES
     return aligned_zeros(n_rows * length).view(np.int64).reshape(n_rows, length)
 
-# %% ../../nbs/608_histogram_trees.ipynb #537436e4
+# %% ../../nbs/608_histogram_trees.ipynb #fa881416
 def _room_for_histograms(data: Binned, rules: Rules, n: int, parts: int) -> dict:
-    groups, n_found = data.groups, 2 * len(data.slots) + parts * LANES
-    lengths = (
-        groups["height"] * groups["stride"] + 2 * LANES
-    )  # a wide group's last pair is read with seven more
-    length = int((groups["start"] + lengths).max())
-    min_kept = max(2 * int(np.average(groups["height"], weights=groups["n_lanes"])), 16)
+    groups, n_found, full = data.groups, 2 * len(data.slots) + parts * LANES, slice(data.n_full)
+    lengths = groups["height"] * groups["stride"]
+    ends, bins = groups["start"] + lengths, groups["height"] * groups["n_lanes"]
+    length = int(ends.max(initial=0)) + LINE  # a wide group's last pair is read with seven more
+    cells = groups["n_lanes"][full].sum() + (len(data.listed.cells) / n if data.listed else 0)
+    min_kept = max(int((bins[full].sum() / 2 + bins[full.stop :].sum() / LANES) / max(cells, 1)), 8)
     n_kept = max(min(rules.max_leaves, n // min_kept, _KEPT_BYTES // (8 * length)), 1)
-    can_share_rows = data.group_step == 1 and length < 2**18
+    full_length = int(ends[full].max(initial=0))
+    can_share_rows = data.group_step == 1 and 0 < full_length < 2**18
     return dict(
-        kept=_integers(n_kept, length), partial=_integers(parts, length * can_share_rows),
-        scratch=_integers(parts, int(lengths.max())), found=_integers(5, n_found),
+        kept=_integers(n_kept, length), partial=_integers(parts - 1, full_length * can_share_rows),
+        scratch=_integers(parts, int(lengths[full].max(initial=0)) + LINE), found=_integers(5, n_found),
+        running=_integers(2 * parts, int(lengths.max(initial=0)) + LINE),
         found_gain=aligned_zeros(n_found), min_kept=min_kept,
+        min_shared=4 * min_kept * parts if can_share_rows else n + 1,
     )  # fmt: skip
 
 
 _KEPT_BYTES = 2**28
 
-# %% ../../nbs/608_histogram_trees.ipynb #09161d9c
+# %% ../../nbs/608_histogram_trees.ipynb #a4dd567b
 def _room_for_levels(data: Binned, rules: Rules, parts: int) -> dict:
-    slots = data.slots[(data.slots["is_category"] > 0) & (data.slots["n_edges"] > 1)]
+    is_category = data.slots["is_category"] > 0
+    slots, groups = (
+        data.slots[is_category & (data.slots["n_edges"] > 1)],
+        data.groups[np.flatnonzero(is_category) // LANES],
+    )
     n_levels = int(slots["n_edges"].max(initial=1))
     top_code = int(data.edges[slots["first_edge"] + slots["n_edges"] - 2].max(initial=0))
     return dict(
-        level_order=_integers(2, len(data.edges) if data.slots["is_category"].any() else 0),
-        level_sums=_integers(parts, 2 * n_levels + DIGITS),
+        level_order=_integers(2, len(data.edges) if is_category.any() else 0),
+        level_sums=_integers(parts, int((groups["height"] * groups["stride"]).max(initial=0)) + LINE),
+        level_spare=_integers(parts, n_levels + DIGITS),
         level_stats=np.empty((parts, 2, n_levels + LANES)),
         sets=np.empty(rules.max_leaves * (top_code // 32 + 2), np.int32),
     )
@@ -509,43 +492,82 @@ def _gaps_between_cuts(slots: Array, n_cuts: int) -> Array:
     spacing = 2 ** np.log2(np.maximum(slots["n_edges"] // max(n_cuts, 1), 1)).astype(np.int64)
     return np.where((slots["column"] < 0) | (slots["is_category"] > 0), 2**31, spacing) - 1
 
-# %% ../../nbs/608_histogram_trees.ipynb #b88c9c37
+# %% ../../nbs/608_histogram_trees.ipynb #42be576f
+def _read_rules(data: Binned, rules: Rules, direction: Array, n: int) -> dict:
+    columns, gaps = data.slots["column"], _gaps_between_cuts(data.slots, rules.n_cuts)
+    used, limits = (
+        np.flatnonzero(columns >= 0),
+        ("max_leaves", "max_depth", "min_leaf", "max_features", "max_columns"),
+    )
+    return {name: int(getattr(rules, name)) for name in limits} | dict(
+        column_sets=rules.column_sets, penalties=np.column_stack([rules.l2, np.full(len(rules.l2), rules.min_hessian)]),
+        direction=direction[columns].astype(float), candidates=used[np.argsort(columns[used])],
+        gaps=gaps, least_gaps=gaps.reshape(-1, LANES).min(axis=1), is_thinned=rules.n_cuts > 0,
+        best_first=bool(rules.max_leaves < min(n // rules.min_leaf, 2 ** min(rules.max_depth, 31))),
+    )  # fmt: skip
+
+# %% ../../nbs/608_histogram_trees.ipynb #ad49edd8
 def _new_growth(data: Binned, descent: Descent, team: Team, seed: int) -> Growth:
-    shared, columns, parts = descent.fields, data.slots["column"], team.size
-    rules, n, n_nodes, used = shared.rules, len(shared.y), len(shared.nodes), np.flatnonzero(columns >= 0)
+    shared, parts = descent.fields, team.size
+    rules, n, n_nodes = shared.rules, len(shared.y), len(shared.nodes)
+    table = ("groups", "slots", "edges", "narrow", "wide", "packed", "row_step", "group_step", "n_full")
+    fields: dict[str, Any] = {name: getattr(data, name) for name in table}
+    fields |= {name: getattr(shared, name) for name in ("gradient", "hessian", "sizes", "nodes", "leaf_of")}
     return Growth(
-        data, rules, team.control, np.zeros(6, np.int64), shared.direction[columns].astype(float),
-        used[np.argsort(columns[used])], _gaps_between_cuts(data.slots, rules.n_cuts),
-        shared.gradient, shared.hessian, shared.sizes, shared.in_sample, shared.nodes, shared.leaf_of,
-        pairs=_integers(1, 2 * n)[0, : 2 * n].reshape(n, 2), rows=np.empty(n, np.uint32),
-        keys=np.empty(n, np.uint8), spare=np.empty(n, np.uint32),
+        team.control, np.zeros(N_TASKS, np.int64), listed=0, in_sample=shared.sample_bytes,
+        pairs=_integers(1, 2 * n)[0, : 2 * n].reshape(n, 2), rows=np.zeros(n + AHEAD, np.uint32),
+        marks=np.zeros(n, np.uint8), flips=np.array([0, 1, 0], np.uint8), spare=np.empty(n, np.uint32),
         spans=np.empty((parts, n_nodes + 4, 4), np.int64), part_totals=_integers(parts, 16),
         node_info=np.zeros(n_nodes, NODE_INFO),
-        sides=np.empty((n_nodes, data.groups["height"].max()), np.uint8),
+        sides=np.empty((n_nodes, data.groups["height"].max(initial=0)), np.uint8),
         ready=np.empty(n_nodes, np.int64), progress=np.zeros(1, _PROGRESS), stream=new_stream(seed, "columns"),
-        count_bits=n.bit_length(), min_leaf=rules.min_leaf, constrained=bool(shared.direction.any()),
-        best_first=rules.max_leaves < min(n // rules.min_leaf, 2 ** min(rules.max_depth, 31)),
+        count_bits=max(n.bit_length(), 12),  # leaves the hessian 50 bits at most
+        **fields, **_read_rules(data, rules, shared.direction, n),
         **_room_for_histograms(data, rules, n, parts), **_room_for_levels(data, rules, parts),
     )  # fmt: skip
 
-# %% ../../nbs/608_histogram_trees.ipynb #5835e51d
+# %% ../../nbs/608_histogram_trees.ipynb #00f6b6ce
+def _compile_tasks(workspace: Workspace[Growth], listed: Workspace | None) -> None:
+    "Fill in the addresses of the kernels that this table and these rules need."
+    growth = workspace.fields
+    tasks, sums = growth.tasks, growth.ready
+    tasks[[DIVIDE, SEARCH, LABEL]] = [workspace.task(task) for task in (_divide, _search, _label)]
+    tasks[SCAN] = workspace.task(scan_bounded if growth.direction.any() else scan_lanes, 0, sums, 0, 0, 0, 0)
+    if growth.n_full:
+        tasks[FILL] = workspace.task(fill_groups, 0, 0, 0, 0, sums)
+    if growth.slots["is_category"].any():
+        tasks[SCAN_LEVELS] = workspace.task(scan_levels, 0, sums, 0, 0, 0)
+        tasks[CHOOSE_LEVELS], tasks[WRITE_LEVELS] = (
+            workspace.task(_choose_levels),
+            workspace.task(_write_levels),
+        )
+    if growth.max_columns or len(growth.column_sets):
+        tasks[MAY_ASK] = workspace.task(_may_ask)
+    if listed:
+        tasks[SEARCH_LISTED] = workspace.task(search_listed, listed.type, 0)
+        tasks[MARK_LISTED] = workspace.task(mark_listed, listed.type, 0, 0, 0)
+
+# %% ../../nbs/608_histogram_trees.ipynb #32cafcb0
 class HistogramGrower:
     "Grows trees on the derivatives of a `Descent`, and writes their nodes and each row's leaf into it."
 
     def __init__(self, data: Binned, descent: Descent, team: Team, seed: int) -> None:
-        growth = _new_growth(data, descent, team, seed)
+        growth, self.listed = _new_growth(data, descent, team, seed), None
+        if data.listed:
+            self.listed = Workspace(ListedGrowth.of(data.listed, _integers(1, growth.kept.shape[1])[0]))
+            growth = growth._replace(listed=self.listed.pointer)
         self.team, self.workspace, self.sets = team, Workspace(growth), growth.sets
-        descent.fields.has_missing[data.slots["column"][np.sort(growth.candidates)]] = np.append(
-            data.narrow.min(axis=1) == 0, data.wide.min(axis=1) == 0
-        )
-        self.progress = growth.progress.view(np.int64)
-        growth.tasks[:4] = [self.workspace.task(task) for task in (_enter, _divide, _search, _label)]
-        if data.slots["is_category"].any():
-            growth.tasks[_SCAN_LEVELS] = address_of(
-                scan_levels, self.workspace.type, 0, growth.ready, 0, 0, 0
-            )
-            growth.tasks[_CHOOSE_LEVELS] = self.workspace.task(_choose_levels)
+        self.progress, descent.fields.has_missing[:] = growth.progress.view(np.int64), data.has_missing
+        _compile_tasks(self.workspace, self.listed)
         self.task = self.workspace.task(_grow_a_while)
+        cells = data.narrow.size + data.wide.size + (len(data.listed.cells) if data.listed else 0)
+        # About the nanoseconds of a tree, and never less than the bytes that it can take.
+        self.work = (
+            cells
+            + 8 * len(growth.pairs)
+            + growth.max_leaves * (growth.kept.shape[1] + 256)
+            + self.sets.nbytes
+        )
 
     def grow(self, output: int) -> tuple[int, Array]:
         "Grow a tree for one output. Return the number of its nodes, and its sets."

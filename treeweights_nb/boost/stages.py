@@ -5,20 +5,22 @@
 # %% auto #0
 __all__ = ['Samples', 'Stage', 'Booster', 'join_stages']
 
-# %% ../../nbs/611_stages.ipynb #6aa2930b
+# %% ../../nbs/611_stages.ipynb #0e4c6d2f
 from typing import NamedTuple
 
 import numpy as np
 
-from .descent import NODE_STATS, Descent
+from .descent import ALL_STEPS, NODE_STATS, Descent
 from .exact_trees import ExactGrower
 from .histogram_trees import HistogramGrower
-from ..losses import by_row, evaluate, is_built_in, line_search
-from ..runtime.jit import Array
+from .leaf_quantiles import search_by_quantiles
+from ..losses import PinballLoss, by_row, evaluate, is_built_in, line_search
+from ..runtime.jit import Array, call, inline, kernel
+from ..runtime.team import run_parts, turn_to
+from ..runtime.threads import slices, stop_if_cancelled
 from ..support.draws import divide, new_stream
 from ..support.parameters import check_count
 from ..trees.layout import IS_SET, NODE, Trees
-from ..trees.leaves import list_members
 
 # %% ../../nbs/611_stages.ipynb #b5640bf4
 def _along(descent: Descent, output: int, values: Array) -> Array:
@@ -33,21 +35,17 @@ def _step_size(descent: Descent, output: int) -> float:
     direction, state = _along(descent, output, descent.values), descent.fields
     return line_search(descent.loss, descent.y, descent.raw, direction, state.weight * state.in_sample)
 
-# %% ../../nbs/611_stages.ipynb #5a280bcb
+# %% ../../nbs/611_stages.ipynb #ea7c3fad
 def _search_leaves(descent: Descent, output: int, n_nodes: int) -> None:
-    "Give each leaf the value that is best for its rows, and each other node the mean of its children's."
-    state, values, rows = descent.fields, descent.values, np.flatnonzero(descent.fields.in_sample)
-    start, members = list_members(n_nodes, rows, state.leaf_of[rows])
-    y, raw, weight = descent.y[members], descent.raw[members], state.weight[members]
-    totals, jumps = state.node_stats["weight"], state.nodes["jump"][:n_nodes].tolist()
-    for node in reversed(range(n_nodes)):
-        if jumps[node]:
-            left, right = node + jumps[node], node + jumps[node] + 1
-            values[node] = values[left] + (values[right] - values[left]) * (totals[right] / totals[node])
-        else:
-            some = slice(start[node], start[node + 1])
-            shift = descent.loss.best_shift(y[some], raw[some], weight[some])
-            values[node] = np.ravel(shift)[output] * (totals[node] / (totals[node] + state.rules.l2[output]))
+    "Give each leaf the value that is best for its rows."
+    state, rows = descent.fields, np.flatnonzero(descent.fields.in_sample)
+    leaves = state.leaf_of[rows]
+    members = np.split(rows[np.argsort(leaves, kind="stable")], np.bincount(leaves).cumsum()[:-1])
+    for node, own in enumerate(members):
+        if len(own):
+            shift = descent.loss.best_shift(descent.y[own], descent.raw[own], state.weight[own])
+            descent.values[node] = np.ravel(shift)[output]
+    descent.blend(output, n_nodes)
 
 # %% ../../nbs/611_stages.ipynb #8f9cc360
 def _rescale_leaves(descent: Descent, output: int, n_nodes: int) -> None:
@@ -71,7 +69,7 @@ def _rescale_leaves(descent: Descent, output: int, n_nodes: int) -> None:
     for name in ("value", "by_gradient", "by_hessian"):
         state.node_stats[name][:n_nodes] *= factors
 
-# %% ../../nbs/611_stages.ipynb #a2482346
+# %% ../../nbs/611_stages.ipynb #b4d0775a
 class Samples:
     "Draws a `share` of the `fitted` rows, or of their groups, for each stage. After `most` draws they repeat."
 
@@ -82,11 +80,12 @@ class Samples:
         self.unit_of = slice(None) if groups is None else np.unique(groups, return_inverse=True)[1]
         self.units = np.flatnonzero(fitted) if groups is None else np.unique(self.unit_of[fitted])  # type: ignore[index]
         self.size = check_count("subsample", share, len(self.units))
+        self.takes_all = self.size == len(self.units)
         self.bits: list[Array] = []  # each sample, packed; none if every stage takes every fitted row
 
     def draw(self) -> Array:
         "The mask of the next sample."
-        if self.size == len(self.units):
+        if self.takes_all:
             return self.fitted
         if len(self.bits) < self.most:
             drawn = np.zeros(len(self.fitted), bool)
@@ -105,7 +104,77 @@ class Stage(NamedTuple):
     step_size: float
     rate: float  # the step size times the learning rate
 
-# %% ../../nbs/611_stages.ipynb #5b00c06f
+# %% ../../nbs/611_stages.ipynb #6aa840e9
+@inline
+def _append(log: Array, end: int, items: Array, count: int) -> int:
+    for i in range(count):
+        log[np.uint64(end + i)] = items[i]
+    return end + count
+
+# %% ../../nbs/611_stages.ipynb #35aa4321
+@kernel
+def _add_stages(
+    control: Array, addresses: Array, masks: Array, state: tuple, tree: tuple, log: tuple, ends: Array
+) -> None:
+    """Fill `ends`, `(stages, outputs, 3)`, with where each new tree's nodes, statistics and sets end in the `log`.
+
+    The stages take the `masks` in turn. Masks, `tree` and `log` are given as bytes.
+    """
+    (in_sample, latest, progress), (nodes, node_stats, sets) = state, tree
+    descent, differentiate, finish, growth, grow = (
+        addresses[0],
+        addresses[1],
+        addresses[2],
+        addresses[3],
+        addresses[4],
+    )
+    node_end = stats_end = set_end = zero = np.int64(0)
+    for stage in range(len(ends)):
+        _append(in_sample, zero, masks[stage % len(masks)], len(in_sample))
+        turn_to(control, descent)
+        run_parts(control, differentiate, zero)
+        for output in range(ends.shape[1]):
+            turn_to(control, growth)
+            progress[0] = progress[1] = n_nodes = zero
+            while not n_nodes:
+                n_nodes = call(grow, (growth, zero, output))
+            turn_to(control, descent)
+            latest[0], latest[1] = output, n_nodes
+            call(finish, (descent, zero, np.int64(ALL_STEPS)))
+            ends[stage, output, 0] = node_end = _append(log[0], node_end, nodes, n_nodes * _NODE_BYTES)
+            ends[stage, output, 1] = stats_end = _append(
+                log[1], stats_end, node_stats, n_nodes * _STATS_BYTES
+            )
+            ends[stage, output, 2] = set_end = _append(log[2], set_end, sets, 4 * progress[1])
+
+
+_NODE_BYTES, _STATS_BYTES = NODE.itemsize, NODE_STATS.itemsize
+
+# %% ../../nbs/611_stages.ipynb #35c3aec1
+def _compiled_stages(
+    descent: Descent, grower: HistogramGrower, masks: Array, count: int, rate: float
+) -> list[Stage]:
+    shared, n_outputs = descent.fields, len(descent.fields.raw)
+    addresses = [
+        descent.pointer,
+        descent.differentiate_task,
+        descent.finish_task,
+        grower.workspace.pointer,
+        grower.task,
+    ]
+    tree = tuple(array.view(np.uint8) for array in (shared.nodes, shared.node_stats, grower.sets))
+    log = tuple(np.empty(count * n_outputs * len(array), np.uint8) for array in tree)
+    state, ends = (
+        (shared.sample_bytes, shared.latest, grower.progress),
+        np.empty((count, n_outputs, 3), np.int64),
+    )
+    shared.rate[0] = rate
+    _add_stages(shared.control, np.array(addresses), masks.view(np.uint8), state, tree, log, ends)
+    bounds = [[0, *own] for own in ends.reshape(-1, 3).T.tolist()]
+    pieces = [[whole[a:b].tobytes() for a, b in zip(own, own[1:])] for whole, own in zip(log, bounds)]
+    return [Stage(nodes, node_stats, sets, 1.0, rate) for nodes, node_stats, sets in zip(*pieces)]
+
+# %% ../../nbs/611_stages.ipynb #ef885dd7
 class Booster:
     "Adds trees to a `Descent`, one stage at a time."
 
@@ -119,8 +188,24 @@ class Booster:
     ) -> None:
         self.descent, self.grower, self.samples = descent, grower, samples
         self.step, self.learning_rate = step, learning_rate
-        self.is_plain = step == "constant" or (descent.newton and is_built_in(descent.loss))
+        loss, state = descent.loss, descent.fields
+        self.is_plain = step == "constant" or (step == "newton" and is_built_in(loss))
+        if self.is_plain and step == "newton" and isinstance(loss, PinballLoss):
+            search_by_quantiles(descent, np.ravel(loss.quantile))
         self.trees: list[Stage] = []
+        self.batch = 1  # the stages that may run before Python next looks for an interrupt
+        if self.is_plain and state.compiled_loss and isinstance(grower, HistogramGrower):
+            self.batch = max(_BATCH_WORK // (len(state.raw) * grower.work), 1)
+
+    def add_stages(self, count: int) -> None:
+        "Add this many stages, in batches if they are small."
+        for some in slices(count, self.batch):
+            stop_if_cancelled()
+            if (size := some.stop - some.start) > 1 and isinstance(self.grower, HistogramGrower):
+                masks = np.array([self.samples.draw() for _ in range(1 if self.samples.takes_all else size)])
+                self.trees += _compiled_stages(self.descent, self.grower, masks, size, self.learning_rate)
+            else:
+                self.add_stage()
 
     def add_stage(self) -> None:
         "Draw a sample, take the derivatives, and add a tree for each output."
@@ -149,6 +234,9 @@ class Booster:
             (_rescale_leaves if self.descent.newton else _search_leaves)(self.descent, output, n_nodes)
         self.descent.settle(output, n_nodes)
         return _step_size(self.descent, output) if self.step == "line_search" else 1.0
+
+
+_BATCH_WORK = 2**25
 
 # %% ../../nbs/611_stages.ipynb #731b91a4
 def join_stages(stages: list[Stage], share: float = 1.0) -> tuple[Trees, Array]:

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['Problem', 'prepare', 'best_constant', 'Member', 'Run', 'assemble', 'fit_booster', 'redraw']
 
-# %% ../../nbs/614_boosting_training.ipynb #f6bceb85
+# %% ../../nbs/614_boosting_training.ipynb #22ca7a91
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .bins import Binned, bin_columns
+from .binned import Binned, bin_columns
 from .descent import Descent
 from .exact_trees import ExactGrower
 from .fit import BoostedFit
@@ -32,7 +32,7 @@ from treeweights_nb.losses import (
 )
 from ..runtime.jit import Array
 from ..runtime.team import Team
-from ..runtime.threads import count_threads, progress_bar, stop_if_cancelled
+from ..runtime.threads import count_threads, progress_bar, slices
 from ..trees.traversal import find_leaves, point_batches
 
 # %% ../../nbs/614_boosting_training.ipynb #69e7d1f7
@@ -43,9 +43,14 @@ class Problem(NamedTuple):
     n_levels: Array
     bins: Binned | None  # None for exact splits
 
-# %% ../../nbs/614_boosting_training.ipynb #4f4798bd
-def prepare(settings: Settings, rows: Rows, n_levels: Array, n_threads: int) -> tuple[Settings, Problem]:
-    "`settings` with a loss that is checked and ready for these `rows`, and the rows binned."
+# %% ../../nbs/614_boosting_training.ipynb #754f5666
+def prepare(
+    settings: Settings, rows: Rows, n_levels: Array, n_threads: int, level_rows: int = 0
+) -> tuple[Settings, Problem]:
+    """`settings` with a loss that is checked and ready for these `rows`, and the rows binned.
+
+    Rare levels are pooled as for leaves of `level_rows`, which by default is `min_samples_leaf`.
+    """
     loss, y = settings.loss.prepared(rows.y, rows.weight), rows.y
     if not is_built_in(loss):
         some = loss_targets(y[:: max(len(y) // 200, 1)], loss.link, settings.n_outputs)
@@ -54,8 +59,10 @@ def prepare(settings: Settings, rows: Rows, n_levels: Array, n_threads: int) -> 
         )
     bins = None
     if settings.is_binned:
+        fewest, max_bins = min_leaf(settings, len(y)), settings.max_bins or len(y)
+        is_count = not isinstance(settings.min_samples_leaf, float | np.floating)  # a share is less in a fold
         bins = bin_columns(
-            rows.X, n_levels, settings.max_bins or len(y), min_leaf(settings, len(y)), n_threads
+            rows.X, n_levels, max_bins, fewest if is_count else 1, level_rows or fewest, n_threads
         )
     return replace(settings, loss=loss), Problem(rows, n_levels, bins)
 
@@ -101,7 +108,7 @@ class Member(NamedTuple):
     fitted: Array
     samples: list[Array]
 
-# %% ../../nbs/614_boosting_training.ipynb #3821d8c5
+# %% ../../nbs/614_boosting_training.ipynb #17bf347e
 class Run:
     "A booster under way on the `fitted` rows of a `problem`, with the loss of its `validation` rows."
 
@@ -120,9 +127,13 @@ class Run:
             self.y = loss_targets(validation.y - origin, settings.loss.link, len(start))
 
     def add_stages(self, count: int) -> None:
-        for _ in range(count):
-            stop_if_cancelled()
-            self.booster.add_stage()
+        self.booster.add_stages(count)
+
+    def left_out_loss(self) -> float:
+        "The mean loss now of the problem's rows that are not fitted."
+        descent, rows = self.booster.descent, np.flatnonzero(~self.booster.samples.fitted)
+        raw, weight = descent.fields.raw.take(rows, axis=1), descent.fields.weight[rows]
+        return mean_loss(self.settings.loss, descent.y[rows], raw, weight)
 
     def validation_loss(self) -> float:
         "The mean loss of the validation rows now."
@@ -177,15 +188,16 @@ def assemble(
         has_influence=loss.is_smooth and (n_outputs == 1 or type(loss) is SoftmaxLoss),
     )  # fmt: skip
 
-# %% ../../nbs/614_boosting_training.ipynb #95b04748
+# %% ../../nbs/614_boosting_training.ipynb #c746a6a1
 def _run_stages(run: Run, validates: bool, verbose: bool | str) -> tuple[int, list[float]]:
     "Add stages until the settings say stop. Return how many of them to keep, and the validation losses."
     most, patience, best = run.settings.n_estimators, run.settings.n_iter_no_change, 1
     losses = [run.validation_loss()] if validates else []
     with run.working(), progress_bar(most, verbose, "stage") as bar:
-        for stage in range(1, most + 1):
-            run.add_stages(1)
-            bar.update()
+        for some in slices(most, 1 if validates else run.booster.batch):
+            stage = some.stop
+            run.add_stages(stage - some.start)
+            bar.update(stage - some.start)
             if validates:
                 losses.append(run.validation_loss())
                 best = stage if losses[-1] < losses[best] - 1e-7 * abs(losses[best]) else best
