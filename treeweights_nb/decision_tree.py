@@ -21,7 +21,7 @@ from .models.held_out import CalibratedModel
 from .runtime.jit import Array
 from .support.parameters import check_seed, store_parameters
 
-# %% ../nbs/401_decision_tree.ipynb #3c9fb0c7
+# %% ../nbs/401_decision_tree.ipynb #d8e1c874
 class DecisionTree(AveragingModel, CalibratedModel):
     """A regression or classification tree with exact splits.
 
@@ -93,6 +93,7 @@ class DecisionTree(AveragingModel, CalibratedModel):
         Parameters
         ----------
         X : table of shape (n, d), or (n,) for one feature
+            An array, a frame, or a SciPy sparse matrix, which is never made dense.
         y : shape (n,), or (n, outputs) for regression
         sample_weight : shape (n,), optional
         sample_indices : row positions or a boolean mask, optional

@@ -25,7 +25,7 @@ from treeweights_nb.support.parameters import (
 )
 from .trees.traversal import point_batches
 
-# %% ../nbs/402_random_forest.ipynb #03bd6165
+# %% ../nbs/402_random_forest.ipynb #de8a9634
 class RandomForest(AveragingModel, OutOfBagModel):
     """An average of trees that differ in their rows and columns.
 
@@ -110,6 +110,7 @@ class RandomForest(AveragingModel, OutOfBagModel):
         Parameters
         ----------
         X : table of shape (n, d), or (n,) for one feature
+            An array, a frame, or a SciPy sparse matrix, which is never made dense.
         y : shape (n,), or (n, outputs) for regression
         sample_weight : shape (n,), optional
             How much each row counts. It never changes a row's chance of being drawn, but rows of weight 0 are dropped.

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['links_of', 'errors_of', 'plot_neighbors', 'plot_weights', 'plot_similarity']
 
-# %% ../../nbs/718_plot_weights.ipynb #2105228b
+# %% ../../nbs/718_plot_weights.ipynb #faba23ab
 from typing import Any
 
 import numpy as np
@@ -32,14 +32,13 @@ from treeweights_nb.plot.style import (
     jitter,
     lay_column,
     name_levels,
-    number,
-    one_line,
     one_point,
     open_axes,
     response_name,
 )
 from ..runtime.jit import Array
 from ..support.parameters import check_integer
+from ..support.words import number, one_line
 
 # %% ../../nbs/718_plot_weights.ipynb #b7a877ad
 def links_of(model: TreeModel, x: Any) -> tuple[str, Array, Array]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_embedding', 'plot_importance', 'out_of_bag_curve', 'plot_training']
 
-# %% ../../nbs/719_plot_results.ipynb #ee336ad7
+# %% ../../nbs/719_plot_results.ipynb #0a79f964
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -29,19 +29,11 @@ from treeweights_nb.explain.requirements import (
 from ..explain.shapley import shapley_at
 from ..forest.fit import ForestFit
 from ..models.base import TreeModel
-from treeweights_nb.plot.style import (
-    BLUE,
-    LITERAL,
-    RED,
-    add_legend,
-    at_most,
-    class_style,
-    one_line,
-    open_axes,
-)
+from .style import BLUE, LITERAL, RED, add_legend, at_most, class_style, open_axes
 from ..random_forest import RandomForest
 from ..runtime.jit import Array
 from ..support.parameters import check_integer, check_option
+from ..support.words import one_line
 from ..trees.partition import Splits
 from ..weights.bags import Bags, require_bags
 from ..weights.neighbourhoods import Leaves

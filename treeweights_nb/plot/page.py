@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['WIDTH', 'MARGIN', 'LINE', 'SIZE', 'Page', 'share_width', 'telling_parts']
 
-# %% ../../nbs/726_page.ipynb #59a57c75
+# %% ../../nbs/726_page.ipynb #34a90f0a
 from collections.abc import Sequence
 from os.path import commonprefix
 from typing import Any
@@ -16,7 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Affine2D, ScaledTranslation
 
-from .style import GREY, LITERAL, fitted_to, one_line, text_width
+from .style import GREY, LITERAL, fitted_to, text_width
+from ..support.words import one_line
 
 # %% ../../nbs/726_page.ipynb #47cbc63d
 WIDTH, MARGIN, LINE, SIZE = 8.27, 0.45, 0.215, 9  # an A4 sheet's width; all in inches, but the last in points

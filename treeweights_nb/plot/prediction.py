@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LABELS', 'UNUSUAL', 'Case', 'plot_prediction']
 
-# %% ../../nbs/727_plot_prediction.ipynb #9218ae0e
+# %% ../../nbs/727_plot_prediction.ipynb #29312f19
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,14 +32,13 @@ from treeweights_nb.plot.style import (
     LITERAL,
     RED,
     fitted_to,
-    number,
-    one_line,
     one_point,
     response_name,
     text_width,
 )
 from ..runtime.jit import Array
 from ..support.parameters import check_integer, check_number
+from ..support.words import number, one_line
 
 # %% ../../nbs/727_plot_prediction.ipynb #0d6d8428
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FONT_SIZE', 'MOST_BOXES', 'node_value', 'Entry', 'outline', 'export_text', 'lines_of', 'plot_tree']
 
-# %% ../../nbs/716_plot_tree.ipynb #ac74f741
+# %% ../../nbs/716_plot_tree.ipynb #eea342f1
 import textwrap
 from typing import Any, NamedTuple
 
@@ -21,19 +21,10 @@ from ..data.sparse import dense, map_entries
 from ..explain.requirements import fit_of_model
 from ..forest.fit import ForestFit
 from ..models.base import TreeModel
-from treeweights_nb.plot.style import (
-    BLUE,
-    GREY,
-    LITERAL,
-    RED,
-    class_style,
-    number,
-    one_line,
-    one_point,
-    open_axes,
-)
+from .style import BLUE, GREY, LITERAL, RED, class_style, one_point, open_axes
 from ..runtime.jit import Array
 from ..support.parameters import check_integer
+from ..support.words import number, one_line
 from ..trees.layout import FLAG_BITS, IS_SET, MISSING_RIGHT, Trees, child, goes_right
 
 # %% ../../nbs/716_plot_tree.ipynb #81dc2b29

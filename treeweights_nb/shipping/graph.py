@@ -25,7 +25,7 @@ from ..trees.layout import FLAG_BITS, MISSING_RIGHT
 from ..trees.level_sets import abridged, list_sets, recoded
 from ..trees.partition import Splits
 
-# %% ../../nbs/815_onnx.ipynb #431ce1c8
+# %% ../../nbs/815_onnx.ipynb #95109702
 class Graph:
     "An ONNX graph under construction. No name that it makes up is among those `taken`."
 
@@ -50,7 +50,15 @@ class Graph:
         "The result of an `operator`. An argument that is not the name of a tensor becomes a constant."
         names = [given if isinstance(given, str) else self._constant(given) for given in arguments]
         result = self.name(f"{operator}_{next(self.numbers)}")
-        self.parts["nodes"].append(helper.make_node(operator, names, [result], **attributes))
+        lists = {
+            name: attributes.pop(name)
+            for name in list(attributes)
+            if isinstance(attributes[name], np.ndarray)
+        }
+        self.parts["nodes"].append(node := helper.make_node(operator, names, [result], **attributes))
+        for name, values in lists.items():  # `make_node` would check the type of every element
+            field = {"i": "ints", "u": "ints", "f": "floats", "O": "strings"}[values.dtype.kind]
+            node.attribute.add(name=name, type=field.upper(), **{field: values.tolist()})
         return result
 
     def _constant(self, value: Any) -> str:
@@ -191,17 +199,17 @@ def _tests(splits: Splits) -> tuple[dict[str, Array], Array]:
         "values": threshold,
     }, (np.cumsum(jump == 0) - 1).clip(0)
 
-# %% ../../nbs/815_onnx.ipynb #7b5d7228
+# %% ../../nbs/815_onnx.ipynb #85868c4b
 def _leaves(graph: Graph, points: str, splits: Splits) -> str:
     "The `(rows, trees)` leaves that the `points` reach, numbered through all the trees."
     tests, number = _tests(splits)
     is_leaf, thresholds = tests["modes"] == b"LEAF", numpy_helper.from_array(tests.pop("values"))
-    trees = tests["treeids"][is_leaf].tolist()
+    trees = tests["treeids"][is_leaf]
     numbers = graph(
         "TreeEnsembleRegressor", points, domain=_ML, n_targets=splits.n_trees, nodes_values_as_tensor=thresholds,
-        target_treeids=trees, target_ids=trees, target_nodeids=tests["nodeids"][is_leaf].tolist(),
-        target_weights=number[is_leaf].astype(float).tolist(),
-        **{f"nodes_{name}": column.tolist() for name, column in tests.items()},
+        target_treeids=trees, target_ids=trees, target_nodeids=tests["nodeids"][is_leaf],
+        target_weights=number[is_leaf].astype(float),
+        **{f"nodes_{name}": column for name, column in tests.items()},
     )  # fmt: skip
     return graph("Cast", numbers, to=TensorProto.INT64)
 
