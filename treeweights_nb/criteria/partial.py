@@ -5,8 +5,11 @@
 # %% auto #0
 __all__ = ['quadratic_basis', 'PartialLinear', 'PartialQuadratic']
 
-# %% ../../nbs/105_partial_polynomials.ipynb #5a7e5388
+# %% ../../nbs/105_partial_polynomials.ipynb #dd864708
+from typing import Any
+
 import numpy as np
+from scipy.sparse import issparse
 
 from . import Criterion
 from ..runtime.jit import Array, helper, inline
@@ -82,14 +85,14 @@ def _describe(y: Array, weight: Array, amounts: Array, degree: int) -> int:
 
 _RIDGE = 1e-11
 
-# %% ../../nbs/105_partial_polynomials.ipynb #d529b033
+# %% ../../nbs/105_partial_polynomials.ipynb #56137154
 class PartialLinear(Criterion):
     "The reduction in squared error when each side fits its own line in the first column."
 
     joint = True
 
-    def responses(self, X: Array, y: Array, weight: Array, rng: np.random.Generator) -> Array:
-        return np.column_stack([y, X[:, 0]])
+    def responses(self, X: Any, y: Array, weight: Array, rng: np.random.Generator) -> Array:
+        return np.column_stack([y, X[:, [0]].toarray() if issparse(X) else X[:, 0]])
 
     def width(self, y: Array) -> int:
         return 2 * y.shape[1]

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['TreeBuilder', 'refill', 'grow_tree', 'build_all', 'grow_forest']
 
-# %% ../../nbs/406_building.ipynb #0a3f61cd
+# %% ../../nbs/406_building.ipynb #dd2bee80
 import threading
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -15,15 +14,18 @@ import numpy as np
 
 from ..criteria import Criterion
 from ..criteria.checks import supervised
+from ..data.sparse import are_same_points
 from ..data.training import Training
-from ..exact.growth import Grower
+from ..exact.growth import Grower, Grown
+from ..exact.plan import merging_labels
 from ..exact.ranks import rank_columns
 from .fit import ForestFit, bag_of, filling_rows, neighbourhoods_of
-from .sampling import Sample, Sampler, Sampling
+from .sampling import Sample, Sampler, Samples, Sampling
 from .settings import ForestSettings
 from ..runtime.jit import Array, as_floats
-from ..runtime.threads import distribute, progress_bar
+from ..runtime.threads import distribute, progress_bar, slices
 from ..support.draws import divide, new_stream
+from ..support.notices import warn
 from ..support.parameters import check_integer
 from ..targets import Target
 from ..trees.layout import Stack, Trees, concatenate
@@ -31,7 +33,7 @@ from ..trees.leaves import fill_leaves, prune_by_cost, prune_empty
 from ..trees.traversal import find_leaves
 from ..weights.bags import Bags
 
-# %% ../../nbs/406_building.ipynb #98c0c148
+# %% ../../nbs/406_building.ipynb #2ea1cbbc
 class TreeBuilder:
     "Makes the trees of one fit. `training.y` holds the target's contributions."
 
@@ -54,47 +56,63 @@ class TreeBuilder:
                 f"{type(criterion).__name__}.responses must give a matrix of {len(weight)} rows, "
                 f"not {self.responses.shape}."
             )
-        self.ranked = rank_columns(training.X, training.schema.n_levels, self.limits.max_features, n_threads)
+        self.ranked = rank_columns(
+            training.X,
+            training.schema.n_levels,
+            self.limits.max_features,
+            n_threads,
+            merging_labels(criterion, self.responses),
+        )
         self._growers: dict[int, Grower] = {}  # one for each thread
 
-    def build(self, number: int, sample: Sample | None = None) -> tuple[Trees, Array]:
-        "The tree with this number, and the packed bits of the rows that it used. `sample` replaces the draw."
-        sample = sample or self.sampler.draw(number)
-        tree, leaves = self._grow(sample, new_stream(self.sampler.sampling.seed, "columns", number))
-        return self._fill(tree, sample, leaves), bag_of(sample, self.training)
+    def build(self, numbers: range, samples: list[Sample] | None = None) -> tuple[Trees, Array]:
+        "The trees with these numbers, and the packed bits of the rows that each used. `samples` replace the draws."
+        samples, training = samples or [self.sampler.draw(number) for number in numbers], self.training
+        drawn, fillers = Samples.join(samples), [filling_rows(self.sampler, sample) for sample in samples]
+        trees, leaves, mass = self._grow(numbers, drawn)
+        if self.leaf_price:
+            trees = prune_by_cost(trees, self.leaf_price * mass)
+        if self.leaf_price or fillers[0] is not samples[0]:
+            trees = _refill_all(trees, training, Samples.join(fillers))
+        else:
+            trees = fill_leaves(
+                trees, drawn.rows, leaves, drawn.repeats, training.weight, training.y, training.n_classes
+            )
+        return trees, np.array([bag_of(sample, training) for sample in samples])
 
-    def _grow(self, sample: Sample, stream: Array) -> tuple[Trees, Array | None]:
-        "The unfilled tree, and the leaves of the sample's rows if growing has found them."
+    def _grow(self, numbers: range, drawn: Samples) -> Grown:
         if (thread := threading.get_ident()) not in self._growers:
             capacity = len(self.sampler.rows)
             capacity = min(self.sampler.sampling.size, capacity) if self.training.groups is None else capacity
             self._growers[thread] = Grower(self.ranked, self.criterion, self.responses, self.limits, capacity)
-        grower = self._growers[thread]
-        columns, _ = divide(np.arange(self.training.X.shape[1]), self.n_columns, stream)
-        tree = grower.grow(sample.rows, self.training.weight, columns, int(stream[0]), sample.repeats)
-        if self.leaf_price:
-            return prune_by_cost(tree, self.leaf_price * grower.mass), None
-        return tree, grower.leaf_of.take(sample.rows)
-
-    def _fill(self, tree: Trees, sample: Sample, leaves: Array | None) -> Trees:
-        rows, repeats, _ = filling = filling_rows(self.sampler, sample)
-        if leaves is None or filling is not sample:
-            return refill(tree, self.training, rows, repeats)
-        return fill_leaves(
-            tree, rows, leaves, repeats, self.training.weight, self.training.y, self.training.n_classes
+        streams = [new_stream(self.sampler.sampling.seed, "columns", number) for number in numbers]
+        every_column, weight = np.arange(self.training.X.shape[1]), self.training.weight.take(drawn.rows)
+        columns = np.array([divide(every_column, self.n_columns, stream)[0] for stream in streams])
+        weight *= drawn.repeats
+        return self._growers[thread].grow_all(
+            drawn.start, drawn.rows, weight, columns, np.concatenate(streams)
         )
 
     def __getstate__(self) -> dict:
         return vars(self) | {"_growers": {}}
 
-# %% ../../nbs/406_building.ipynb #44b06bcb
+# %% ../../nbs/406_building.ipynb #a51eada9
+def _refill_all(trees: Trees, training: Training, fillers: Samples) -> Trees:
+    is_needed, tree = np.zeros(len(training.X), bool), fillers.tree
+    is_needed[fillers.rows] = True
+    X = training.X if is_needed.all() else training.X.take(np.flatnonzero(is_needed), axis=0)
+    leaves = find_leaves(trees, X)[tree, is_needed.cumsum()[fillers.rows] - 1] + trees.roots[tree]
+    trees, leaves = prune_empty(trees, leaves)
+    return fill_leaves(
+        trees, fillers.rows, leaves, fillers.repeats, training.weight, training.y, training.n_classes
+    )
+
+# %% ../../nbs/406_building.ipynb #6039ba11
 def refill(tree: Trees, training: Training, rows: Array, repeats: Array | None = None) -> Trees:
     "The single `tree`, filled with these training `rows`, less the leaves that none of them reaches."
-    X = training.X if len(rows) == len(training.X) else training.X.take(rows, axis=0)
-    tree, leaves = prune_empty(tree, find_leaves(tree, X)[0])
-    return fill_leaves(tree, rows, leaves, repeats, training.weight, training.y, training.n_classes)
+    return _refill_all(tree, training, Samples.join([Sample(rows, repeats)]))
 
-# %% ../../nbs/406_building.ipynb #b1416723
+# %% ../../nbs/406_building.ipynb #4cdca802
 def grow_tree(
     training: Training,
     criterion: Criterion,
@@ -112,24 +130,29 @@ def grow_tree(
         replace(training, y=target.contributions(training)), criterion, settings, sampler, n_threads
     )
     with supervised(criterion, builder.responses, training.weight * (units >= 0)):
-        tree, _ = builder.build(0, sample)
+        tree, _ = builder.build(range(1), [sample])
     return ForestFit(settings.task, training, neighbourhoods_of(tree, training, target), target)
 
-# %% ../../nbs/406_building.ipynb #30181538
+# %% ../../nbs/406_building.ipynb #58560322
 def build_all(builder: TreeBuilder, numbers: range, n_threads: int, verbose: Any) -> tuple[Trees, Array]:
     "The trees with these `numbers`, and a row of packed bits for the training rows that each used."
-    stack = Stack(len(numbers))
+    size = min(_ROWS_IN_A_BATCH // len(builder.responses), len(numbers) // (4 * n_threads))
+    batches = [numbers[some] for some in slices(len(numbers), size)]
+    stack, places = Stack(len(batches)), {batch: place for place, batch in enumerate(batches)}
     with progress_bar(len(numbers), verbose) as bar:
 
-        def keep(number: int, built: tuple[Trees, Array]) -> Array:
-            stack.put(number - numbers.start, built[0])
-            bar.update()
+        def keep(batch: range, built: tuple[Trees, Array]) -> Array:
+            stack.put(places[batch], built[0])
+            bar.update(len(batch))
             return built[1]
 
-        used = distribute(TreeBuilder.build, builder, numbers, n_threads, keep)
+        used = distribute(TreeBuilder.build, builder, batches, n_threads, keep)
     return stack.trees(), np.vstack(used)
 
-# %% ../../nbs/406_building.ipynb #2e113476
+
+_ROWS_IN_A_BATCH = 2**15
+
+# %% ../../nbs/406_building.ipynb #90b2efa0
 def _check_warm_start(earlier: ForestFit, training: Training, kind: tuple, n_trees: int) -> None:
     if n_trees < earlier.partition.n_trees:
         raise ValueError(
@@ -147,17 +170,22 @@ def _check_warm_start(earlier: ForestFit, training: Training, kind: tuple, n_tre
         )
     same_arrays = (
         np.array_equal(getattr(old, name), getattr(training, name), equal_nan=True)
-        for name in ("X", "y", "weight")
+        for name in ("y", "weight")
     )
     same_labels = (
         np.array_equal(getattr(old, name), getattr(training, name)) for name in ("classes", "groups")
     )
-    if not (all(same_arrays) and all(same_labels) and old.schema.levels == training.schema.levels):
+    if not (
+        are_same_points(old.X, training.X)
+        and all(same_arrays)
+        and all(same_labels)
+        and old.schema.levels == training.schema.levels
+    ):
         raise ValueError(
             "warm_start needs the X, y, weights and groups of the first fit, since weights refer to its rows."
         )
 
-# %% ../../nbs/406_building.ipynb #12236ec3
+# %% ../../nbs/406_building.ipynb #e60db557
 def grow_forest(
     training: Training,
     criterion: Criterion,
@@ -175,7 +203,7 @@ def grow_forest(
     if earlier:
         _check_warm_start(earlier, training, (settings.task, type(target), sampling), n_trees)
         if n_trees == earlier.partition.n_trees:
-            warnings.warn("warm_start adds no trees unless n_estimators is raised.", stacklevel=3)
+            warn("warm_start adds no trees unless n_estimators is raised.")
             return earlier
     sampler = Sampler(sampling, training.units, training.groups is not None)
     builder = TreeBuilder(

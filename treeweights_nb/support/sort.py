@@ -5,12 +5,14 @@
 # %% auto #0
 __all__ = ['DIGITS', 'pack', 'key_of', 'payload_of', 'sort_by_key']
 
-# %% ../../nbs/904_sort.ipynb #c1f092a0
+# %% ../../nbs/904_sort.ipynb #15d78785
+import numpy as np
+
 from ..runtime.jit import Array, helper, inline, unsigned
 from ..runtime.vectors import LANES, load, spread, store, where
 
 DIGITS = 2048
-_SHORT = 96
+_SHORT = 160
 
 # %% ../../nbs/904_sort.ipynb #775d90ee
 @inline
@@ -28,22 +30,35 @@ def payload_of(item: int) -> int:
     "Unsigned, ready to index with."
     return unsigned(item & 0xFFFFFFFF)
 
-# %% ../../nbs/904_sort.ipynb #c9b581e9
+# %% ../../nbs/904_sort.ipynb #4b576196
+@inline
+def _sort_short(items: Array, n: int, spare: Array) -> None:
+    "An item's place is the number of lower keys, and then of the equal ones before it."
+    words, n_placed = spare.view(np.int32), 2 * _SHORT
+    for i in range(n):
+        words[i], words[n_placed + i], spare[2 * _SHORT + i] = key_of(items[i]), 0, items[i]
+    for first in range(0, n, 2 * LANES):
+        one, two = load(words, first), load(words, first + LANES)
+        below_one = below_two = spread(np.int32(0))
+        for other in range(n):
+            key = spread(words[other])
+            below_one, below_two = (
+                where(key < one, below_one + 1, below_one),
+                where(key < two, below_two + 1, below_two),
+            )
+        store(words, _SHORT + first, below_one)
+        store(words, _SHORT + first + LANES, below_two)
+    for i in range(n):
+        place = np.int64(words[_SHORT + i])
+        items[unsigned(place + words[unsigned(n_placed + place)])] = spare[2 * _SHORT + i]
+        words[unsigned(n_placed + place)] += 1
+
+# %% ../../nbs/904_sort.ipynb #033fa6e1
 @helper
 def sort_by_key(items: Array, n: int, spare: Array) -> None:
     "Sort `items[:n]` by key, keeping equal keys in order. `spare` needs room for `n + DIGITS` integers."
     if n <= _SHORT:
-        order, copy = spare[:_SHORT], spare[_SHORT:]
-        for i in range(n):
-            order[i], copy[i] = pack(key_of(items[i]), i), items[i]
-        for first in range(0, n, LANES):
-            block, places = load(order, first), spread(0)
-            for other in range(n):
-                places = where(block > order[other], places + 1, places)
-            store(copy, _SHORT + first, places)
-        for i in range(n):
-            items[unsigned(copy[_SHORT + i])] = copy[i]
-        return
+        return _sort_short(items, n, spare)
     low = high = key_of(items[0])
     for i in range(n):
         low, high = min(low, key_of(items[i])), max(high, key_of(items[i]))

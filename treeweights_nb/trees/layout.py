@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['NODE', 'MISSING_RIGHT', 'IS_SET', 'FLAG_BITS', 'SET_SLACK', 'write_set', 'in_set', 'goes_right', 'column_at', 'child',
-           'midpoint', 'Trees', 'unfilled_tree', 'shift_sets', 'Stack', 'concatenate']
+           'midpoint', 'Trees', 'unfilled_trees', 'unfilled_tree', 'shift_sets', 'Stack', 'concatenate']
 
 # %% ../../nbs/201_layout.ipynb #e5d40ebf
 import threading
@@ -130,12 +130,17 @@ class Trees(NamedTuple):
             level, depth = np.concatenate([left, left + 1]), depth + 1
         return depth
 
-# %% ../../nbs/201_layout.ipynb #81d79c1c
+# %% ../../nbs/201_layout.ipynb #6d1e2f9c
+def unfilled_trees(roots: Array, nodes: Array, gain: Array, sets: Array) -> Trees:
+    "Trees with nobody in their leaves yet."
+    nothing = np.empty(0)
+    return Trees(roots, nodes, sets, gain, nothing, nothing, nothing, nothing)
+
+
 def unfilled_tree(nodes: Array, gain: Array, sets: Array) -> Trees:
-    "One tree, made of copies of these arrays, with nobody in its leaves yet."
-    nodes, nothing = nodes.view(np.uint8).copy().view(NODE), np.empty(0)
-    return Trees(
-        np.array([0, len(nodes)]), nodes, sets.copy(), gain.copy(), nothing, nothing, nothing, nothing
+    "One such tree, made of copies of these arrays."
+    return unfilled_trees(
+        np.array([0, len(nodes)]), nodes.view(np.uint8).copy().view(NODE), gain.copy(), sets.copy()
     )
 
 # %% ../../nbs/201_layout.ipynb #45175fec

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['MOST_DENSE_CLASSES', 'list_members', 'node_means', 'fill_leaves', 'prune_by_cost', 'prune_empty']
 
-# %% ../../nbs/209_leaves.ipynb #cb39bcf8
+# %% ../../nbs/209_leaves.ipynb #11179e69
 import numpy as np
 
 from ..runtime.jit import Array, kernel, unsigned
-from .layout import Trees, unfilled_tree
+from .layout import Trees, unfilled_trees
 
-# %% ../../nbs/209_leaves.ipynb #94f02df7
+# %% ../../nbs/209_leaves.ipynb #73dc0ad9
 @kernel
 def _list_members(rows: Array, leaves: Array, repeats: Array, start: Array, members: Array) -> None:
     "`start` comes zeroed, with one entry more than the finished one."
@@ -20,10 +20,15 @@ def _list_members(rows: Array, leaves: Array, repeats: Array, start: Array, memb
     for node in range(1, len(start)):
         start[node] += start[node - 1]
     for i in range(len(rows)):
-        leaf = unsigned(leaves[i] + 1)
-        for copy in range(repeats[i]):
-            members[unsigned(start[leaf] + copy)] = rows[i]
-        start[leaf] += repeats[i]
+        leaf, row, count = unsigned(leaves[i] + 1), rows[i], repeats[i]
+        first = start[leaf]
+        if count > 0:  # up to three copies need no loop, whose length the processor could not guess
+            members[unsigned(first)] = members[unsigned(first + (count >> 1))] = members[
+                unsigned(first + count - 1)
+            ] = row
+        for copy in range(count if count > 3 else 0):
+            members[unsigned(first + copy)] = row
+        start[leaf] = first + count
 
 # %% ../../nbs/209_leaves.ipynb #edcc576d
 def list_members(
@@ -91,9 +96,9 @@ def node_means(
     _average_nodes(nodes, start, members, row_weight, y, n_classes > 0, weight, value)
     return weight, value
 
-# %% ../../nbs/209_leaves.ipynb #f3c32837
+# %% ../../nbs/209_leaves.ipynb #3691eece
 def fill_leaves(
-    tree: Trees,
+    trees: Trees,
     rows: Array,
     leaves: Array,
     repeats: Array | None,
@@ -101,51 +106,58 @@ def fill_leaves(
     y: Array,
     n_classes: int = 0,
 ) -> Trees:
-    """The single `tree`, filled by the ascending `rows`, which reach `leaves`.
+    """The `trees`, filled by `rows`, which ascend within a tree and reach the `leaves` at these positions.
 
     Row i counts `row_weight[i]` each time it is listed. `y` is `(n, outputs)`, or `(n, 1)` class numbers.
     """
-    start, members = list_members(len(tree.nodes), rows, leaves, repeats)
-    weight, value = node_means(tree.nodes, start, members, row_weight, y, n_classes)
-    return tree._replace(weight=weight, value=value, start=start, members=members)
+    start, members = list_members(len(trees.nodes), rows, leaves, repeats)
+    weight, value = node_means(trees.nodes, start, members, row_weight, y, n_classes)
+    return trees._replace(weight=weight, value=value, start=start, members=members)
 
-# %% ../../nbs/209_leaves.ipynb #f0c6ff64
+# %% ../../nbs/209_leaves.ipynb #071e6da7
 @kernel
-def _copy_out(nodes: Array, stand_in: Array, splits: Array, source: Array, kept: Array) -> int:
-    "Write the pruned tree into `kept`, and each node's old position into `source`; return the count."
-    source[0], n = stand_in[0], 1
-    for new in range(len(nodes)):
-        if new == n:
-            break
-        old = nodes[source[new]]
-        if splits[source[new]]:
-            kept[new].threshold, kept[new].jump, kept[new].question = old.threshold, n - new, old.question
-            left = source[new] + old.jump
-            source[n], source[n + 1] = stand_in[left], stand_in[left + 1]
-            n += 2
-        else:
-            kept[new].threshold, kept[new].jump, kept[new].question = np.inf, 0, 0
-    return n
+def _copy_out(roots: Array, nodes: Array, stand_in: Array, splits: Array, source: Array, kept: Array) -> None:
+    "Write the pruned trees into `kept`, their new starts into `roots`, and each node's old position into `source`."
+    new = 0
+    for m in range(len(roots) - 1):
+        source[new], roots[m], n = stand_in[roots[m]], new, new + 1
+        while new < n:
+            old = nodes[source[new]]
+            if splits[source[new]]:
+                kept[new].threshold, kept[new].jump, kept[new].question = old.threshold, n - new, old.question
+                left = source[new] + old.jump
+                source[n], source[n + 1] = stand_in[left], stand_in[left + 1]
+                n += 2
+            else:
+                kept[new].threshold, kept[new].jump, kept[new].question = np.inf, 0, 0
+            new += 1
+    roots[-1] = new
 
 
-def _pruned(tree: Trees, stand_in: Array, splits: Array) -> tuple[Trees, Array]:
-    source, kept = np.empty(len(stand_in), np.int64), np.empty_like(tree.nodes)
-    source = source[: _copy_out(tree.nodes, stand_in, splits, source, kept)]
-    return unfilled_tree(kept[: len(source)], (tree.gain * splits)[source], tree.sets), source
+def _pruned(trees: Trees, stand_in: Array, splits: Array) -> tuple[Trees, Array]:
+    roots, source, kept = trees.roots.copy(), np.empty(len(stand_in), np.int64), np.empty_like(trees.nodes)
+    _copy_out(roots, trees.nodes, stand_in, splits, source, kept)
+    source = source[: roots[-1]]
+    return unfilled_trees(roots, kept[: roots[-1]], (trees.gain * splits)[source], trees.sets), source
 
-# %% ../../nbs/209_leaves.ipynb #e2042318
+# %% ../../nbs/209_leaves.ipynb #5aacc12c
 @kernel
-def _savings(nodes: Array, gain: Array, price: float, saved: Array) -> None:
+def _savings(nodes: Array, gain: Array, price: Array, saved: Array) -> None:
     for node in range(len(nodes) - 1, -1, -1):
         left = node + nodes[node].jump
-        saved[node] = max(gain[node] - price + saved[left] + saved[left + 1], 0.0) if left > node else 0.0
+        saved[node] = (
+            max(gain[node] - price[node] + saved[left] + saved[left + 1], 0.0) if left > node else 0.0
+        )
 
-# %% ../../nbs/209_leaves.ipynb #f4997159
-def prune_by_cost(tree: Trees, price: float) -> Trees:
-    "The best subtree of the single `tree` when each leaf costs `price`, in units of gain."
-    saved = np.empty(len(tree.nodes))
-    _savings(tree.nodes, tree.gain, price, saved)
-    return _pruned(tree, np.arange(len(saved)), saved > 0)[0]
+# %% ../../nbs/209_leaves.ipynb #a46cd3d4
+def prune_by_cost(trees: Trees, price: float | Array) -> Trees:
+    "The best subtree of each tree when a leaf costs `price`, in units of gain. Each tree may have its own price."
+    saved, prices = (
+        np.empty(len(trees.nodes)),
+        np.full(trees.n_trees, price, float).repeat(np.diff(trees.roots)),
+    )
+    _savings(trees.nodes, trees.gain, prices, saved)
+    return _pruned(trees, np.arange(len(saved)), saved > 0)[0]
 
 # %% ../../nbs/209_leaves.ipynb #fc50cf98
 @kernel
@@ -157,13 +169,13 @@ def _find_stand_ins(nodes: Array, occupied: Array, stand_in: Array) -> None:
             if occupied[left] != occupied[left + 1]:
                 stand_in[node] = stand_in[left + occupied[left + 1]]
 
-# %% ../../nbs/209_leaves.ipynb #842899e5
-def prune_empty(tree: Trees, leaves: Array) -> tuple[Trees, Array]:
-    "The single `tree` with only the leaves that occur in `leaves`, and their ids in it."
-    occupied, stand_in = np.zeros(len(tree.nodes), bool), np.empty(len(tree.nodes), np.int64)
+# %% ../../nbs/209_leaves.ipynb #cd22e062
+def prune_empty(trees: Trees, leaves: Array) -> tuple[Trees, Array]:
+    "The `trees` with only these `leaves`, which are positions among all the nodes, and their new positions."
+    occupied, stand_in = np.zeros(len(trees.nodes), bool), np.empty(len(trees.nodes), np.int64)
     occupied[leaves] = True
-    _find_stand_ins(tree.nodes, occupied, stand_in)
-    pruned, source = _pruned(tree, stand_in, ~tree.is_leaf)
-    new_id = np.empty(len(tree.nodes), np.int32)
+    _find_stand_ins(trees.nodes, occupied, stand_in)
+    pruned, source = _pruned(trees, stand_in, ~trees.is_leaf)
+    new_id = np.empty(len(trees.nodes), np.int32)
     new_id[source] = np.arange(len(source))
     return pruned, new_id[leaves]
