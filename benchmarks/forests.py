@@ -9,6 +9,7 @@ import sklearnex.ensemble
 import ydf
 from sklearn.base import clone
 
+from benchmarks import memory
 from benchmarks import workloads as data
 from benchmarks.harness import OURS, THREADS, race
 from treeweights_nb import DecisionTree, RandomForest
@@ -16,34 +17,31 @@ from treeweights_nb import DecisionTree, RandomForest
 SKLEARN, INTELEX, YDF = "scikit-learn", "intelex", "YDF"
 
 
-def cases(quick):
-    """Each workload, with its number of trees and its settings. Large data gets few trees, for the peers' sake."""
-    third = {"max_features": 1 / 3, "min_samples_leaf": 5}
-    n = 10_000 if quick else 100_000
-    yield data.friedman(1000), 100, {}
-    yield data.friedman(n), 20, third
-    yield data.classes(n), 20, {}
-    yield data.wide(), 40, {}
-    yield data.diamonds().as_codes(), 20, {}
-    yield data.digits(), 100, {}
+THIRD = {"max_features": 1 / 3, "min_samples_leaf": 5}
+
+
+def real_cases(quick):
+    """Real tables, with each library's defaults. Large ones get fewer trees, for the peers' sake."""
+    tables = list(data.real_tables())
+    for table in tables[1:6:2] if quick else [*tables, data.digits(), data.credit(), data.ames()]:
+        yield table, int(np.clip(1_000_000 // len(table.y), 20, 100))
+
+
+def shapes(quick):
+    """Synthetic tables: the name under which each is summed up, the workload, its number of trees and its settings."""
+    n = 5000 if quick else 20_000
+    yield "continuous", data.friedman(5 * n), 10, THIRD
+    yield "indicators", data.indicators(n), 40, {}
+    yield "many classes", data.many_classes(n), 20, {}
+    yield "many outputs", data.many_outputs(n // 2), 10, {}
+    yield "sparse", data.sparse_matrix(n, n // 4), 4, {}
     if quick:
         return
-    yield data.friedman(n), 10, {}
-    yield data.classes(1000), 100, {"criterion": "entropy"}
-    yield data.classes(n, 30, n_classes=10), 20, {}
-    for draw in (
-        data.noise,
-        data.tied,
-        data.missing,
-        data.heavy_tailed,
-        data.several_outputs,
-        data.categorical,
-    ):
-        yield draw(n), 20, third
-    yield data.ames(), 100, {}
-    yield data.credit(), 100, {}
-    yield data.flights().as_codes(), 20, third
-    yield data.friedman(1_000_000), 8, third
+    yield "continuous", data.friedman(1000), 100, {}
+    yield "continuous", data.classes(5 * n), 10, {}
+    yield "continuous", data.wide(), 40, {}
+    yield "indicators", data.indicators(n // 2, "Regression"), 10, {}
+    yield "genotypes", data.genotypes(), 100, {}
 
 
 def peer_class(module, prefix, workload):
@@ -71,8 +69,9 @@ def train_ydf(workload, n_trees, settings):
     return learner.train(columns(workload.X) | {"y": workload.y}, verbose=0), columns
 
 
-def forest_races(workload, n_trees, settings, quick):
+def forest_races(kind, workload, n_trees, settings, quick):
     coded = workload.as_codes()
+    is_dense = isinstance(coded.X, np.ndarray)
     name = f"{workload.name}, {n_trees} trees, leaf {settings.get('min_samples_leaf', 1)}"
     common = settings | {"n_estimators": n_trees, "n_jobs": THREADS, "random_state": 0}
     entrants = {
@@ -80,7 +79,7 @@ def forest_races(workload, n_trees, settings, quick):
         SKLEARN: (peer_class(sklearn.ensemble, "RandomForest", workload)(**common), coded),
     }
     # Elsewhere intelex hands the work back to scikit-learn.
-    if workload.y.ndim == 1 and "criterion" not in settings and not np.isnan(coded.X).any():
+    if workload.y.ndim == 1 and is_dense and not np.isnan(coded.X).any():
         entrants[INTELEX] = peer_class(sklearnex.ensemble, "RandomForest", workload)(**common), coded
     models = {}
 
@@ -93,13 +92,14 @@ def forest_races(workload, n_trees, settings, quick):
         return workload.error(model.predict(entrants[who][1].X_test))
 
     fitted = race("forest fit", name, {who: partial(fit, who) for who in entrants}, held_out_error)
-    yield fitted.against("forest fit v scikit-learn", SKLEARN)
+    yield fitted.against("forest fit v scikit-learn" if kind == "real" else f"forest fit, {kind}", SKLEARN)
     if INTELEX in entrants:
         yield fitted.against("forest fit v intelex", INTELEX)
 
     # YDF cannot predict with trees of more than 65,535 nodes, and is slow to train on large tables.
     small_trees = len(workload.y) / settings.get("min_samples_leaf", 1) < 50_000
-    with_ydf = not quick and workload.y.ndim == 1 and workload.X.size <= 2_000_000 and small_trees
+    with_ydf = not quick and workload.y.ndim == 1 and is_dense and coded.X.size <= 500_000 and small_trees
+    with_ydf = with_ydf and kind in ("real", "continuous")
     engine, columns = train_ydf(coded, n_trees, settings) if with_ydf else (None, None)
 
     def predictions(some):
@@ -112,7 +112,7 @@ def forest_races(workload, n_trees, settings, quick):
     yield predicted.against("forest predict v scikit-learn", SKLEARN)
     if len(predicted.seconds) > 2:
         yield predicted.against("forest predict v intelex, YDF", INTELEX, YDF)
-    if coded is workload:
+    if coded is workload and is_dense:
         yield race("forest predict, one row", name, predictions(slice(1)))
 
 
@@ -132,7 +132,11 @@ def tree_race(workload, settings):
 
 
 def run(quick):
-    for workload, n_trees, settings in cases(quick):
-        yield from forest_races(workload, n_trees, settings, quick)
-        if len(workload.y) < 1_000_000:
+    for table, n_trees in real_cases(quick):
+        yield from forest_races("real", table, n_trees, {}, quick)
+        yield tree_race(table, {})
+    for kind, workload, n_trees, settings in shapes(quick):
+        yield from forest_races(kind, workload, n_trees, settings, quick)
+        if kind == "continuous" and workload.X.size <= 2_000_000:
             yield tree_race(workload, settings)
+    yield from memory.run(quick)
