@@ -5,10 +5,8 @@
 # %% auto #0
 __all__ = ['stride_for', 'amount_of', 'Described', 'enter_described', 'enter_means', 'Classes', 'enter_classes']
 
-# %% ../../nbs/215_node_stats.ipynb #f8071a3a
+# %% ../../nbs/215_node_stats.ipynb #0f92b9dd
 from typing import NamedTuple
-
-import numpy as np
 
 from .search import COUNT, LABEL, SQUARE, TOTALS, WEIGHT, Search, signed
 from ..runtime.jit import Array, call, inline, kernel, unsigned
