@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 from sklearn.base import clone
 from sklearn.inspection import permutation_importance
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
@@ -131,6 +132,21 @@ def test_curves_are_kaplan_meier_and_nelson_aalen_under_the_weights(settings, we
         assert_allclose(model.predict_cumulative_hazard(asked, times), plain[:, 1], atol=1e-12)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_pooled_leaves_and_repeated_queries_give_the_same_curves(weighted):
+    X, time, event = cohort(1500, rate=0.2)
+    X, times = X.round(), np.arange(0, 3.9, 0.05)
+    model = small(sampling="honest_tree").fit(X, time, event, uneven(1500) if weighted else None)
+    assert model.fit_.weights(None, True, 1).is_worth_pooling(16) and (time[event] == 0).any()
+    for asked, W in (X, model.predict_weights(X)), (None, model.predict_weights(oob=True)):
+        plain = np.array([plain_curves(w, time, event, times) for w in W[::100]])
+        assert_allclose(model.predict_survival(asked, times)[::100], plain[:, 0], atol=1e-12)
+        assert_allclose(model.predict_cumulative_hazard(asked, times)[::100], plain[:, 1], atol=1e-12)
+    assert_allclose(
+        np.array(model.predict(X, return_std=True))[:, -1:], model.predict(X[-1:], return_std=True)
+    )
+
+
 def test_the_root_alone_gives_the_published_curve_of_the_leukaemia_trial():
     """The 6-MP arm of Freireich's trial, as every textbook works it."""
     time = [6, 6, 6, 7, 10, 13, 16, 22, 23, 6, 9, 10, 11, 17, 19, 20, 25, 32, 32, 34, 35]
@@ -221,7 +237,8 @@ def test_threads_and_batches_change_nothing():
     one, two = (small(min_samples_leaf="auto", n_jobs=n_jobs).fit(X, time, event) for n_jobs in (1, 2))
     curves = one.predict_survival(X, np.unique(time))
     assert_array_equal(curves, two.predict_survival(X, np.unique(time)))
-    assert_array_equal(curves[-3:], one.predict_survival(X[-3:], np.unique(time)))
+    # A large batch pools its leaves, which adds the same weights in another order.
+    assert_allclose(curves[-3:], one.predict_survival(X[-3:], np.unique(time)), atol=1e-14, rtol=0)
 
 
 # Concordance
@@ -319,6 +336,13 @@ def test_with_no_row_out_of_bag_the_trials_still_choose():
     assert (
         small(min_samples_leaf="auto").fit(X, time, event, groups=np.zeros(300)).score(X, time, event) > 0.6
     )
+
+
+def test_sparse_features_give_the_model_of_their_dense_twin():
+    X, time, event = cohort()
+    X = X * (X > 0.5)
+    dense, sparse = (small(min_samples_leaf="auto").fit(each, time, event) for each in (X, csr_array(X)))
+    assert_allclose(sparse.predict_survival(csr_array(X)), dense.predict_survival(X))
 
 
 @pytest.mark.parametrize("sampling", ["bootstrap", "subsample", "honest_tree", "honest_forest", None])

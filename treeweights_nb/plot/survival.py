@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_survival']
 
-# %% ../../nbs/730_plot_survival.ipynb #838a2fe1
+# %% ../../nbs/730_plot_survival.ipynb #86e2c0dd
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,11 @@ from ..data.follow_up import read_times
 from ..data.results import labels_at, query_index
 from ..explain.requirements import fit_of_model
 from ..fitted.neighbors import read_by
-from .style import BLUE, COLOURS, LITERAL, add_legend, at_most, one_line, open_axes
+from .style import BLUE, COLOURS, LITERAL, add_legend, at_most, open_axes
 from ..runtime.jit import Array
 from ..runtime.threads import slices
 from ..support.parameters import check_integer, check_number, is_integer
+from ..support.words import one_line
 from ..survival import SurvivalForest
 from ..targets.curves import Curves
 from ..targets.survival import longest_time

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['derivatives', 'Survival', 'longest_time']
 
-# %% ../../nbs/521_survival_target.ipynb #c2493350
+# %% ../../nbs/521_survival_target.ipynb #3c54f0aa
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +20,7 @@ from ..storage.record import Record, require
 from . import Target
 from .curves import Curves
 from .variance import errors_from_influence
-from ..weights.lazy import check_dense, require_memory
+from ..weights.lazy import LazyMatrix, check_dense, require_memory
 from ..weights.neighbourhoods import Neighbours
 
 # %% ../../nbs/521_survival_target.ipynb #a141d337
@@ -51,7 +51,19 @@ def derivatives(weights: csr_array, time: Array, event: Array, question: Callabl
     found[entries] = in_order
     return found
 
-# %% ../../nbs/521_survival_target.ipynb #565f4fcd
+# %% ../../nbs/521_survival_target.ipynb #285b5dbc
+def _in_order_of_time(near: Neighbours, event: Array) -> tuple[LazyMatrix, Array, Array]:
+    "The weights of the rows, or of their kinds, in ascending order of time; and the times and events of the columns."
+    time, weights = near.training.y[:, 0], near.weights()
+    if weights.is_worth_pooling(16):
+        steps = np.unique(time[event])
+        kinds, numbers = 2 * steps.searchsorted(time, "right") - event, np.arange(2 * len(steps) + 1)
+        return weights.by_label(kinds), np.append(0, steps.repeat(2)), numbers % 2 == 1
+    if "sorted events" not in near.of.memo:
+        near.of.memo["sorted events"] = event[np.argsort(time, kind="stable")]
+    return *near.sorted_weights(), near.of.memo["sorted events"]
+
+# %% ../../nbs/521_survival_target.ipynb #5222a3e9
 @dataclass(frozen=True)
 class Survival(Target):
     "The answers of the Kaplan-Meier and Nelson-Aalen curves to a `question`, at each of the numbers `asked`."
@@ -65,12 +77,14 @@ class Survival(Target):
     stored_as, name = "survival", "survival curve"
 
     def estimate(self, near: Neighbours) -> Array:
-        asked, (weights, time) = self._asked(near.training), near.sorted_weights()
-        shape, event = (len(near.points), len(asked)), self._sorted_events(near)
+        asked = self._asked(near.training)
+        shape = len(near.points), len(asked)
         require_memory(
             8.0 * shape[0] * shape[1], f"A result of shape {shape}", "Ask for fewer rows or times."
         )
-        out, most_rows = np.empty(shape), 2**20 // len(asked) + 1
+        near, back = near.distinct()
+        weights, time, event = _in_order_of_time(near, self.event)
+        out, most_rows = np.empty((len(near.points), len(asked))), 2**20 // len(asked) + 1
 
         def answer(block: csr_array, some: slice) -> None:
             for first in range(0, block.shape[0], most_rows):
@@ -78,20 +92,21 @@ class Survival(Target):
                 out[some][first : first + most_rows] = self.question(Curves.of(part, time, event), asked)
 
         weights.map_blocks(answer)
-        return out
+        return out[back]
 
     def with_errors(self, near: Neighbours) -> tuple[Array, Array]:
         if self.question not in (Curves.restricted_means, Curves.survival_at):
             raise ValueError(
                 "Standard errors are for restricted means and survival curves, and not for quantiles."
             )
+        near, back = near.distinct()
         errors = np.column_stack(
             [
                 errors_from_influence(near, partial(self._derivatives, near, at))
                 for at in self._asked(near.training)
             ]
         )
-        return self.estimate(near), np.where(errors > 0, errors, np.nan)
+        return self.estimate(near)[back], np.where(errors > 0, errors, np.nan)[back]
 
     def influence(self, near: Neighbours) -> Array:
         check_dense(*(shape := (len(near.points), len(self.event))))
@@ -132,12 +147,6 @@ class Survival(Target):
 
     def _asked(self, training: Training) -> Array:
         return np.array([longest_time(training)]) if self.asked is None else self.asked
-
-    def _sorted_events(self, near: Neighbours) -> Array:
-        "The events, in the order of the columns of `near.sorted_weights()`."
-        if "sorted events" not in near.of.memo:
-            near.of.memo["sorted events"] = self.event[np.argsort(near.training.y[:, 0], kind="stable")]
-        return near.of.memo["sorted events"]
 
     def _derivatives(self, near: Neighbours, until: float, block: csr_array, _: slice) -> Array:
         return derivatives(block, near.training.y.ravel(), self.event, self.question, until)
