@@ -16,7 +16,7 @@ from ..data.sparse import dense
 from ..runtime.jit import Array, as_floats
 from ..runtime.threads import in_parallel, slices
 
-# %% ../../nbs/621_entries.ipynb #1733a89c
+# %% ../../nbs/621_entries.ipynb #86794739
 class Entries(NamedTuple):
     "The listed columns of a table."
 
@@ -25,7 +25,7 @@ class Entries(NamedTuple):
     matrix: csc_array  # (rows, listed columns): every other value, with zeros stored too
 
 
-_MOST_ENTRIES, _FEWEST_COLUMNS = 0.2, 32
+_MOST_ENTRIES, _FEWEST_COLUMNS = 0.3, 32
 
 # %% ../../nbs/621_entries.ipynb #6ad0393f
 def _differs(values: Array, usual: Array) -> Array:

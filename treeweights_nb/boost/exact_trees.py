@@ -29,11 +29,11 @@ class Newton(Criterion):
     def score(self, total: float, weight: float) -> float:
         return total * (total / (weight + self.l2))
 
-# %% ../../nbs/609_exact_trees.ipynb #87335ffa
+# %% ../../nbs/609_exact_trees.ipynb #1b9d16dd
 def _pool_rare_levels(X: Array, n_levels: Array, min_leaf: int) -> Array:
     "`X` with its rare levels missing. It is copied only if it has any."
     pooled = []
-    for j in np.flatnonzero(n_levels):
+    for j in np.flatnonzero(n_levels).tolist():
         codes = dense(X, columns=j)
         is_rare = ~np.isin(codes, common_levels(codes, min_leaf)) & ~np.isnan(codes)
         if is_rare.any():

@@ -69,7 +69,7 @@ def _send(rows: Array, bins: Array, sides: Array, spare: Array) -> int:
         right[i] = spare[i]
     return len(rows) - n_right
 
-# %% ../../nbs/608_histogram_trees.ipynb #95f74179
+# %% ../../nbs/608_histogram_trees.ipynb #d684019f
 @inline
 def _enter(growth: Growth, part: int, output: int) -> None:
     "Round a part's derivatives to pairs, and put its rows in the root."
@@ -83,7 +83,7 @@ def _enter(growth: Growth, part: int, output: int) -> None:
         hessian_count = max(nearest_integer(hessians[i] * hessian_scale), 1) << bits | 1
         pairs[i, 0], pairs[i, 1], rows[i] = gradient, hessian_count, begin + i
         all_gradient += gradient & -np.int64(in_sample[i])
-        all_hessian_count += hessian_count & -np.int64(in_sample[i])
+        all_hessian_count += hessian_count & -np.int64(in_sample[i])  # type: ignore[assignment]
     middle = begin + count_of(growth, all_hessian_count)
     if middle < end:
         _send(rows, growth.in_sample, growth.flips[1:], growth.spare[begin:])
