@@ -34,6 +34,7 @@ def tree_bytes(model):
 OPTIONS = [
     {},
     {"n_estimators": "auto"},
+    {"max_bins": None, "subsample": 0.8},
     {"task": "Classification", "subsample": 0.6, "max_features": 0.3},
     {"loss": "quantile", "quantile": [0.2, 0.7], "n_iter_no_change": 2},
     {"monotonic_cst": {7: 1, 33: -1}, "interaction_cst": "pairwise", "min_samples_leaf": 0.01},
@@ -59,6 +60,7 @@ def test_a_sparse_matrix_gives_the_model_of_its_dense_twin(options):
         )
     if model.n_estimators == "auto":
         assert_array_equal(model.oob_prediction_, twin.oob_prediction_)
+        assert_array_equal(model.predict_interval(sparse.csr_array(new)), twin.predict_interval(new))
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
