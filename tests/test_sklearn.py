@@ -42,6 +42,9 @@ def expected_failures(model):
             "check's 15 x 30 table is full of equal splits, among which a random draw decides."
         ),
     }
+    reasons["check_sample_weight_equivalence_on_sparse_data"] = reasons[
+        "check_sample_weight_equivalence_on_dense_data"
+    ]
     if isinstance(model, DecisionTree | RandomForest) and is_classifier(model):
         reasons["check_class_weight_classifiers"] = (
             "Weights cannot help a class that has no row nearby; see the test below."

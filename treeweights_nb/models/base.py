@@ -107,7 +107,7 @@ _COMPUTED = {
     "feature_importances_",
 }
 
-# %% ../../nbs/403_base.ipynb #d709e4ef
+# %% ../../nbs/403_base.ipynb #207cdc0b
 class Configured(FittedAttributes):
     "A model's task, settings and tags."
 
@@ -135,7 +135,7 @@ class Configured(FittedAttributes):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.required = tags.input_tags.allow_nan = True
+        tags.target_tags.required = tags.input_tags.allow_nan = tags.input_tags.sparse = True
         if self._classifies():
             tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
         else:
