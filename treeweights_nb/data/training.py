@@ -224,7 +224,7 @@ def share_of_copies(training: Training) -> float:
     )
     return 1 - len(first) / len(X) if np.count_nonzero(is_continuous) > 1 else 0.0
 
-# %% ../../nbs/800_training.ipynb #3b4598e8
+# %% ../../nbs/800_training.ipynb #a923fb9f
 def _write_points(X: Any) -> dict[str, Any]:
     if not isinstance(X, SparseRows):
         return {"training.X": X}
@@ -245,6 +245,7 @@ def _read_points(record: Record) -> Any:
     require(
         starts[-1] == len(values) and (np.diff(starts) >= 0).all(), "training.X.starts does not divide it"
     )
+    record.lengths["columns"] = width
     return sparse_rows(csr_array((values, columns, starts), (len(starts) - 1, width)))
 
 # %% ../../nbs/800_training.ipynb #12b0c857

@@ -6,7 +6,7 @@
 __all__ = ['COLOURS', 'BLUE', 'RED', 'GREY', 'MARKERS', 'LITERAL', 'class_style', 'open_axes', 'text_width', 'fitted_to',
            'response_name', 'add_legend', 'name_levels', 'jitter', 'lay_column', 'one_point', 'at_most']
 
-# %% ../../nbs/715_plot_style.ipynb #70530f76
+# %% ../../nbs/715_plot_style.ipynb #3b6c13a8
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +20,6 @@ from matplotlib.ticker import FuncFormatter
 from ..data.schema import Schema
 from ..data.training import Training
 from ..runtime.jit import Array
-from ..support.words import number as number
 from ..support.words import one_line
 
 # %% ../../nbs/715_plot_style.ipynb #ecfa5020
