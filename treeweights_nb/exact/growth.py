@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Limits', 'partition', 'Grown', 'Grower']
 
-# %% ../../nbs/207_grow.ipynb #0f567930
+# %% ../../nbs/207_grow.ipynb #d622d9f9
 import operator
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from .ranks import FEW_VALUES, Ranked
 from .search import TIE, Search, rank_of, signed
 from ..runtime.jit import Array, call, inline, kernel, share, unsigned
 from ..runtime.threads import interruptibly, stop_if_cancelled
-from ..runtime.vectors import LANES
+from ..runtime.vectors import LANES, prefetch
 from ..support.draws import random_below
 from ..trees.layout import FLAG_BITS, IS_SET, NODE, SET_SLACK, Trees, unfilled_trees
 
@@ -100,6 +100,18 @@ def _is_constant(search: Search, column: int) -> bool:
             return False
     return True
 
+# %% ../../nbs/207_grow.ipynb #8b3e03f8
+@inline
+def _draw_column(search: Search, pool: Array, stream: Array, at: int, stop: int) -> None:
+    "Swap a random one of `pool[at:stop]` into the place `at`."
+    pick, data, rows = unsigned(at + random_below(stream, stop - at)), search.data, search.rows
+    pool[unsigned(at)], pool[pick] = pool[pick], pool[unsigned(at)]
+    for i in (signed(0), len(rows) >> 1, len(rows) - 1):
+        prefetch(data.cells, pool[unsigned(at)] * data.column_step + rows[unsigned(i)] * data.row_step)
+
+
+_DRAWN_AHEAD = 8
+
 # %% ../../nbs/207_grow.ipynb #192aa559
 @inline
 def _most_values_alone(search: Search, budget: int) -> int:
@@ -111,13 +123,13 @@ def _most_values_alone(search: Search, budget: int) -> int:
         return 0
     return FEW_VALUES if budget >= FEWEST_LANES or k > 4 * SMALL_NODE * search.n_totals else 2**31
 
-# %% ../../nbs/207_grow.ipynb #0ac930e9
+# %% ../../nbs/207_grow.ipynb #5e6cd357
 @inline
 def _search_columns(search: Search, growth: _Growth, span: Any, stop: int) -> None:
     "Search the node's draw from `growth.pool[span.n_constant : stop]`."
     pool, steps, lanes, k = growth.pool, search.steps, search.lanes.about, len(search.rows)
     budget = growth.limits.max_features if k > 2 else 1
-    drawn, n_lanes = signed(span.n_constant), 0
+    drawn, shuffled, n_lanes = signed(span.n_constant), signed(span.n_constant), 0
     most_values, may_stop = (
         _most_values_alone(search, min(budget, stop - drawn)),
         steps.find_ceiling and search.n_totals == 1 and k <= 2 * LANES,
@@ -131,9 +143,10 @@ def _search_columns(search: Search, growth: _Growth, span: Any, stop: int) -> No
     )
     stream = growth.streams[unsigned(growth.progress[0].tree)]
     while budget > 0 and drawn < stop:
-        pick = unsigned(drawn + random_below(stream, stop - drawn))
-        column, pool[pick] = signed(pool[pick]), pool[unsigned(drawn)]
-        pool[unsigned(drawn)], drawn, search.turn = column, drawn + 1, search.turn + 2
+        while shuffled < min(drawn + min(budget, _DRAWN_AHEAD), stop):
+            _draw_column(search, pool, stream, shuffled, stop)
+            shuffled += 1
+        column, drawn, search.turn = signed(pool[unsigned(drawn)]), drawn + 1, search.turn + 2
         about = search.data.columns[unsigned(column if steps.search_lanes else 0)]
         if not steps.index_node and _is_constant(search, column):
             varies = 0

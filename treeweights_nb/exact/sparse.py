@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['LAYER', 'Index', 'index_node', 'node_entries', 'read_sparse_keys', 'search_sparse_column']
 
-# %% ../../nbs/219_sparse_search.ipynb #ec64aa75
+# %% ../../nbs/219_sparse_search.ipynb #326682fe
 from typing import NamedTuple
 
 import numpy as np
 
-from .search import SQUARE, WEIGHT, Search, signed
-from .tally import fill_background, group_items, search_groups
+from .search import COUNT, SQUARE, TOTALS, WEIGHT, Search, least_weight, signed
+from .tally import fill_background, first_bin, group_items, read_four, search_groups
 from ..runtime.jit import Array, call, inline, kernel, unsigned
 from ..support.sort import key_of, pack, payload_of
 
@@ -119,7 +119,37 @@ def read_sparse_keys(search: Search, at: int) -> int:
         keys[unsigned(position if position >= 0 else k)] = key_of(index.entries[unsigned(e)])
     return column
 
-# %% ../../nbs/219_sparse_search.ipynb #efeb4acf
+# %% ../../nbs/219_sparse_search.ipynb #9be0b918
+@inline
+def _sum_indicator(search: Search, n: int, background: int) -> bool:
+    "Write the bin of `n` items and that of the `background`. False if the items' keys differ."
+    stats, items, whole, first, key = (
+        search.stats,
+        search.items,
+        search.whole,
+        first_bin(search),
+        key_of(search.items[0]),
+    )
+    weight = count = total = 0.0
+    for t in range(n):
+        if key_of(items[t]) != key:
+            return False
+        record = read_four(stats, signed(payload_of(items[t])))
+        weight, count, total = weight + record[WEIGHT], count + record[COUNT], total + record[TOTALS]
+    stats[first + WEIGHT], stats[first + 4 + WEIGHT] = (
+        weight,
+        max(whole[WEIGHT] - weight, least_weight(search)),
+    )
+    stats[first + COUNT], stats[first + 4 + COUNT] = count, whole[COUNT] - count
+    stats[first + TOTALS], stats[first + 4 + TOTALS] = total, whole[TOTALS] - total
+    is_second = unsigned(key > background)
+    search.bins[is_second], search.bins[unsigned(1) - is_second] = (
+        pack(key, first),
+        pack(background, first + 4),
+    )
+    return True
+
+# %% ../../nbs/219_sparse_search.ipynb #ea558d12
 @kernel
 def search_sparse_column(search: Search, at: int) -> int:
     "Improve the best split by the cuts of the column of the list `at`. Return 0 if it is constant in the node."
@@ -128,6 +158,10 @@ def search_sparse_column(search: Search, at: int) -> int:
         return 0
     about = search.data.columns[unsigned(search.index.list_column[unsigned(at)])]
     background, low, high = signed(about.background), 2**31, 0
+    is_plain = search.stride == 4 and about.n_levels <= 2 and not search.criterion.ordered
+    if is_plain and n < k and _sum_indicator(search, n, background):
+        search_groups(search, at, about, signed(2), n > 0)
+        return 1
     if (
         2 * n > k
         or search.criterion.ordered
