@@ -91,7 +91,7 @@ def cases(quick):
     yield Case(data.categorical(n), 50, peers=quickest)
     yield Case(data.wide(), 10, peers=quickest)
     yield Case(tf_idf(10_000), 20, peers=quickest)
-    yield Case(scattered(), 5, peers=(LIGHTGBM,))
+    yield Case(scattered(), 5, peers=())  # for its time and memory; LightGBM would outlast the suite
 
 
 def losses(quantile):
@@ -151,8 +151,6 @@ def contestants(case):
             leaf_estimation_iterations=1, max_ctr_complexity=1, **loss[CATBOOST],
         ),
     }  # fmt: skip
-    if sparse.issparse(workload.X):
-        models[LIGHTGBM].set_params(enable_bundle=False)  # bundling this many columns takes it minutes
     if any(workload.X[name].nunique() > BINS for name in categories(workload)):
         del models[SKLEARN]  # it refuses more levels than bins
     return {name: model for name, model in models.items() if name in (OURS, *case.peers)}
