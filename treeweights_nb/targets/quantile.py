@@ -96,7 +96,7 @@ def _suits_bisection(r: Filling, q: Queries, query: int, size: int, t: _Totals) 
                 return False
     return size > t.break_even * n_leaves
 
-# %% ../../nbs/504_distributions.ipynb #d76f7a83
+# %% ../../nbs/504_distributions.ipynb #947e4cbd
 @kernel
 def _search(r: Filling, q: Queries, first: int, targets: Array, inverse: bool, t: _Totals, out: Array) -> int:
     "The rows at the levels `targets` if `inverse`, else the levels at these rows. Returns how many queries are done."
@@ -133,15 +133,15 @@ def _search(r: Filling, q: Queries, first: int, targets: Array, inverse: bool, t
 
 
 _PASSED_OVER = -2.0
-_STEPS_FOR_LEVEL = 20  # searching one leaf for one level takes as long as visiting so many members
+_STEPS_FOR_LEVEL = 50  # searching one leaf for one level takes as long as visiting so many members
 
-# %% ../../nbs/504_distributions.ipynb #36a5d2df
+# %% ../../nbs/504_distributions.ipynb #5652b4fc
 def _search_all(weights: LeafMatrix, targets: Array, inverse: bool) -> Array:
     (m, n), k, n_trees = weights.shape, targets.shape[-1], len(weights.filling.roots) - 1
     require_memory(24.0 * m * k, f"A result of shape {(m, k)}", "Ask for fewer rows at a time.")
     shift = 0 if n <= min(20 * n_trees, 4096) else (n // k).bit_length() // 2
     n_buckets, out, lock = (n >> shift) + 1, np.empty((m, k)), threading.Lock()
-    break_even = LARGE + (_STEPS_FOR_LEVEL if inverse else 6) * k
+    break_even = LARGE + (_STEPS_FOR_LEVEL if inverse else 10) * k
 
     def bisect(q: Queries, offset: int, queries: Array) -> None:
         with lock:

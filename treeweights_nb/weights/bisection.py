@@ -64,31 +64,38 @@ class Cuts(NamedTuple):
             np.empty(36),
         )
 
-# %% ../../nbs/311_sorted_leaves.ipynb #4451d888
+# %% ../../nbs/311_sorted_leaves.ipynb #baeca256
 @inline
 def _cut(leaves: SortedLeaves, c: Cuts, n_leaves: int, own_row: int, low: int, high: int, new: int) -> float:
     "Make the cut `new`, whose row is set, between the cuts `low` and `high`; return F there."
-    members, j, total, longest = leaves.filling.members, c.rows[new], 0.0, 0
-    places, lengths, last = c.places[new], c.lengths, len(members) - 1
+    members, running, j, total, longest = leaves.filling.members, leaves.running, c.rows[new], 0.0, 0
+    places, lengths, firsts, lows, highs = (
+        c.places[new],
+        c.lengths,
+        c.places[0],
+        c.places[low],
+        c.places[high],
+    )
     for m in range(n_leaves):
-        places[m], lengths[m] = c.places[low, m], c.places[high, m] - c.places[low, m]
+        places[m], lengths[m] = lows[m] - 1, highs[m] - lows[m] + 1
         longest = max(longest, lengths[m])
     while longest > 1:
         for m in range(n_leaves):
             half = lengths[m] >> 1
-            places[m] += half * (members[unsigned(min(places[m] + half, last))] <= j)
-            lengths[m] -= half
+            is_within = (members[unsigned(max(places[m] + half, 0))] - j - 1) >> 63  # all ones, or none
+            places[m], lengths[m] = places[m] + (half & is_within), lengths[m] - half
         longest -= longest >> 1
     for m in range(n_leaves):
-        at = places[m] + (lengths[m] & (members[unsigned(min(places[m], last))] <= j))
-        places[m], first = at, c.places[0, m]
-        if own_row >= 0 and at > first and members[unsigned(at - 1)] == own_row:
-            at -= 1
-        if at > first:
-            weight = leaves.running[unsigned(at - 1)] if len(leaves.running) else float(at - first)
-            if 0 <= own_row < members[unsigned(at - 1)]:
-                weight -= counts_for(leaves.filling, own_row)
-            total += c.shares[m] * weight
+        last = places[m]
+        places[m] = last + 1
+        if own_row >= 0 and last >= firsts[m] and members[unsigned(last)] == own_row:
+            last -= 1
+        weight = float(last + 1 - firsts[m])
+        if len(running):
+            weight = min(weight, 1.0) * running[unsigned(max(last, 0))]
+        if own_row >= 0 and last >= firsts[m] and members[unsigned(last)] > own_row:
+            weight -= counts_for(leaves.filling, own_row)
+        total += c.shares[m] * weight
     return total
 
 # %% ../../nbs/311_sorted_leaves.ipynb #cebb611f
