@@ -1,7 +1,6 @@
-"""Quantiles, causal forests and criteria. Run as a script, it prints the coverage and error studies."""
+"""Quantiles, criteria and gradient forests. Run as a script, it prints the coverage of intervals."""
 
 import adaXT.random_forest
-import econml.grf
 import numpy as np
 from quantile_forest import RandomForestQuantileRegressor
 from sklearn.metrics import mean_pinball_loss
@@ -9,8 +8,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 from benchmarks import workloads as data
 from benchmarks.harness import OURS, THREADS, race
+from benchmarks.numeric import numeric_tables
 from treeweights_nb import Criterion, DecisionTree, RandomForest
-from treeweights_nb.causal import CausalForest
 
 LEVELS = [0.05, 0.5, 0.95]
 
@@ -42,31 +41,6 @@ def quantile_races(workload, n_trees):
     yield race("quantiles", name, calls, pinball)
 
 
-def trial(n, d, seed):
-    """Wager and Athey's design: features, response, treatment, and 1,000 new points with their effects."""
-    rng = np.random.default_rng(seed)
-    X, treated = rng.uniform(size=(n + 1000, d)), rng.integers(2, size=n)
-    effect = np.prod(1 + 1 / (1 + np.exp(-20 * (X[:, :2] - 1 / 3))), axis=1)
-    return X[:n], (treated - 0.5) * effect[:n] + rng.normal(size=n), treated, X[n:], effect[n:]
-
-
-def causal_races(n, d, n_trees):
-    (X, y, treated, queries, effect), name = trial(n, d, data.SEED), f"trial {n:,} x {d}, {n_trees} trees"
-    ours, peer = (
-        kind(n_estimators=n_trees, n_jobs=THREADS, random_state=0)
-        for kind in (CausalForest, econml.grf.CausalForest)
-    )
-    calls = {OURS: lambda: ours.fit(X, y, treated), "econml": lambda: peer.fit(X, treated, y)}
-    yield race(
-        "causal forest fit", name, calls, lambda _, f: np.mean((f.predict(queries).ravel() - effect) ** 2)
-    )
-    calls = {
-        OURS: lambda: ours.predict(queries, return_std=True),
-        "econml": lambda: peer.predict_and_var(queries),
-    }
-    yield race("effects with errors", name, calls)
-
-
 def fit_race(work, workload, models):
     calls = {
         name: lambda model=model: model.fit(workload.X, workload.y) or model for name, model in models.items()
@@ -76,7 +50,7 @@ def fit_race(work, workload, models):
         work,
         workload.name,
         calls,
-        lambda _, model: few.error(model.predict(few.X_test).reshape(500, -1)[:, 0]),
+        lambda _, model: few.error(model.predict(few.X_test).reshape(len(few.y_test), -1)[:, 0]),
     )
 
 
@@ -111,34 +85,12 @@ def gradient_race(workload, n_trees):
 
 
 def run(quick):
-    yield from quantile_races(data.friedman(1000), 100)
-    yield from causal_races(1000, 6, 400)
-    yield from criterion_races(data.friedman(5000))
-    yield gradient_race(data.friedman(1000, 5), 10)
-    if quick:
-        return
-    yield from quantile_races(data.friedman(100_000), 100)
-    yield from quantile_races(data.diamonds().as_codes(), 100)
-    yield from causal_races(5000, 2, 2000)
-    yield from causal_races(5000, 6, 2000)
-    yield from causal_races(100_000, 20, 100)
-    yield from criterion_races(data.friedman(100_000))
-    yield from criterion_races(data.diamonds().as_codes())
-    yield gradient_race(data.friedman(5000, 5), 10)
-
-
-def causal_study(d, n_seeds=10):
-    """Mean squared error, and the coverage of 95% intervals, beside econml's on the same data."""
-    scores = []
-    for seed in range(n_seeds):
-        X, y, treated, queries, effect = trial(5000, d, 100 + seed)
-        ours = CausalForest(random_state=seed).fit(X, y, treated).predict(queries, return_std=True)
-        peer = econml.grf.CausalForest(2000, random_state=seed).fit(X, treated, y)
-        mean, variance = (array.ravel() for array in peer.predict_and_var(queries))
-        both = (ours, (mean, np.sqrt(variance)))
-        scores.append([(np.mean((m - effect) ** 2), np.mean(abs(m - effect) < 1.96 * s)) for m, s in both])
-    for name, (error, covered) in zip((OURS, "econml"), np.mean(scores, axis=0)):
-        print(f"trial, d = {d}, {name}: mean squared error {error:.4f}, coverage {covered:.1%}", flush=True)
+    for workload in data.friedman(1000 if quick else 30_000), *numeric_tables(1 if quick else 3, 20_000):
+        yield from quantile_races(workload, 100)
+    for workload in data.friedman(5000 if quick else 20_000), *numeric_tables(1 if quick else 2, 20_000):
+        yield from criterion_races(workload)
+    for workload in data.friedman(1000, 5), *numeric_tables(1, 1000):
+        yield gradient_race(workload, 10)
 
 
 def interval_study():
@@ -160,5 +112,3 @@ def interval_study():
 
 if __name__ == "__main__":
     interval_study()
-    causal_study(2)
-    causal_study(6)

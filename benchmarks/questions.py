@@ -7,6 +7,7 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks import workloads as data
 from benchmarks.harness import OURS, THREADS, race
+from benchmarks.numeric import numeric_tables
 from treeweights_nb import GradientBoosting, RandomForest, explain
 
 SETTINGS = {"n_jobs": THREADS, "random_state": 0}
@@ -56,8 +57,7 @@ def neighbours(forest, workload):
 
 
 def run(quick):
-    for n in (5000,) if quick else (5000, 50_000):
-        workload = data.friedman(n)
+    for workload in data.friedman(5000 if quick else 20_000), *numeric_tables(1 if quick else 2, 20_000):
         forest = RandomForest(**SETTINGS).fit(workload.X, workload.y)
         yield from neighbours(forest, workload)
         for model in (forest, GradientBoosting(n_estimators=100, **SETTINGS).fit(workload.X, workload.y)):

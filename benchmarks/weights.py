@@ -8,6 +8,7 @@ from sklearn.ensemble import RandomForestRegressor
 
 from benchmarks import workloads as data
 from benchmarks.harness import OURS, THREADS, race
+from benchmarks.numeric import numeric_tables
 from treeweights_nb import RandomForest
 
 
@@ -73,10 +74,9 @@ def sparse_races(workload, n_trees, min_leaf):
     yield race("influence, 100 rows", name, {OURS: lambda: ours.influence(queries[:100])})
 
 
-def dense_races(n, n_queries, n_trees, with_adaxt):
-    workload = data.friedman(n, 10)
+def dense_races(workload, n_queries, n_trees, with_adaxt):
     X, y, queries = workload.X, workload.y, workload.X_test[:n_queries]
-    name = f"{n_queries:,} x {n:,}, {n_trees} trees"
+    name = f"{workload.name}, {len(queries):,} queries, {n_trees} trees"
     ours = RandomForest(n_estimators=n_trees, min_samples_leaf=5, n_jobs=THREADS, random_state=0).fit(X, y)
     calls = {
         "weights": lambda model: model.predict_weights(queries),
@@ -93,19 +93,19 @@ def dense_races(n, n_queries, n_trees, with_adaxt):
             yield race("dense v adaXT", f"{what}, {name}", entrants | {"adaXT": lambda call=call: call(peer)})
         else:
             yield race(
-                "dense v np.ones", f"{what}, {name}", entrants | {"np.ones": lambda: np.ones((n_queries, n))}
+                "dense v np.ones",
+                f"{what}, {name}",
+                entrants | {"np.ones": lambda: np.ones((len(queries), len(X)))},
             )
 
 
 def run(quick):
-    yield from sparse_races(data.friedman(1000), 100, 5)
-    yield from dense_races(1000, 200, 20, with_adaxt=True)
-    yield from dense_races(10_000, 2000, 100, with_adaxt=False)
-    if quick:
-        return
-    yield from sparse_races(data.friedman(100_000), 100, 5)
-    yield from sparse_races(data.diamonds().as_codes(), 100, 1)
-    yield from sparse_races(data.tied(100_000, 10), 50, 20)
-    yield from sparse_races(data.friedman(1_000_000, 6), 20, 5)
-    yield from dense_races(5000, 1000, 50, with_adaxt=True)
-    yield from dense_races(100_000, 1000, 100, with_adaxt=False)
+    for workload in data.friedman(1000 if quick else 50_000), *numeric_tables(1 if quick else 3, 20_000):
+        yield from sparse_races(workload, 100, 5)
+    for workload in data.friedman(1000, 10), *numeric_tables(1, 1000):
+        yield from dense_races(workload, 200, 20, with_adaxt=True)
+    for workload in (
+        data.friedman(10_000 if quick else 100_000, 10),
+        *numeric_tables(1 if quick else 2, 50_000),
+    ):
+        yield from dense_races(workload, 1000, 100, with_adaxt=False)

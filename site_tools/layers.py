@@ -1,7 +1,7 @@
 """The package's layers, from the top down: what each knows about, and its modules. Each imports only later ones."""
 
 LAYERS = {
-    "use": ("fitted models", "demo plot explain"),
+    "use": ("fitted models", "demo warmup plot explain"),
     "models": ("parameters", "adopt boosting causal survival random_forest decision_tree models shipping"),
     "fits": ("settings and training data", "effects boost forest fitted"),
     "targets": ("neighbours", "targets"),

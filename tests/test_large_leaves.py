@@ -126,6 +126,9 @@ def test_sums_of_squares(fitted, asked, spy):
     ((_, fit), forest, *_), (X, _, W, some), counted = fitted, asked, spy(matrix, "squares_from_overlaps")
     sums = forest.fit_.weights(X, True, 2).sums_of_squares()
     assert_allclose(sums[some], (W[some] ** 2).sum(axis=1), rtol=1e-11)
+    sets = np.eye(3)[np.arange(N) % 3]
+    in_sets = forest.fit_.weights(X, True, 2).sums_of_squares(sets)
+    assert_allclose(in_sets[some], W[some] ** 2 @ sets, rtol=1e-11)
     if X is None:
         assert bool(counted) == ("all rows" not in fit)
     else:

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['WEAK', 'balance', 'overlap', 'arm_sizes', 'drivers', 'first_stage', 'warn_of_design']
 
-# %% ../../nbs/517_effect_checks.ipynb #f8d341ca
+# %% ../../nbs/517_effect_checks.ipynb #5b36e7ac
 import numpy as np
-from scipy.sparse import csc_array, csr_array
+from scipy.sparse import csc_array
 
 from ..data.results import index_of, labels_at
 from ..data.training import Training
@@ -76,7 +76,7 @@ def overlap(scores: Scores) -> Table:
         "effective_rows": weight.sum(axis=0) ** 2 / np.square(weight).sum(axis=0),
     }
 
-# %% ../../nbs/517_effect_checks.ipynb #b946af5f
+# %% ../../nbs/517_effect_checks.ipynb #5eb50eac
 def arm_sizes(scores: Scores, weights: LazyMatrix) -> Table:
     if arms := scores.arms:
         names, member = (
@@ -87,11 +87,9 @@ def arm_sizes(scores: Scores, weights: LazyMatrix) -> Table:
         is_above = np.greater(*scores.study.random)
         names, member = ["below", "above"], 1.0 * np.hstack([~is_above, is_above])
 
-    def sizes(block: csr_array, _: slice) -> Array:
-        squares = block.power(2) @ member
-        return (block @ member) ** 2 / np.where(squares == 0, 1, squares)
-
-    return dict(zip(names, np.vstack(weights.map_blocks(sizes)).T))
+    totals, squares = weights.operator() @ member, weights.sums_of_squares(member)
+    sizes = np.where(squares == 0, 0, totals) ** 2 / np.where(squares == 0, 1, squares)
+    return dict(zip(names, sizes.T))
 
 # %% ../../nbs/517_effect_checks.ipynb #8c4e6dd6
 def drivers(scores: Scores, found: Average, k: int) -> Table:

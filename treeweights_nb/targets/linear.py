@@ -166,7 +166,7 @@ def _add_within(
                 for k in range(units.shape[1]):
                     covariances[i, j, k] += part * within[pool, j, k] * (own_units[pool, k] / units[i, k])
 
-# %% ../../nbs/507_local_linear.ipynb #ead952c0
+# %% ../../nbs/507_local_linear.ipynb #8ba66ef2
 class Pools(NamedTuple):
     "The moments of some columns within each pool."
 
@@ -187,9 +187,8 @@ class Pools(NamedTuple):
         table, pools = table_at(np.minimum(block.indices, n_rows - 1)), np.maximum(block.indices - n_rows, 0)
         is_pool = block.indices[:, None] >= n_rows
         np.copyto(table, self.means[pools], where=is_pool)
-        moments = local_moments(
-            block, table, np.maximum.reduceat(self.units[pools] * is_pool, block.indptr[:-1])
-        )
+        units = np.pad(self.units[pools] * is_pool, ((0, 1), (0, 0)))  # the last query may have no entries
+        moments = local_moments(block, table, np.maximum.reduceat(units, block.indptr[:-1]))
         _add_within(
             as_kernel_rows(block), n_rows, self.units, self.covariances, moments.units, moments.covariances
         )

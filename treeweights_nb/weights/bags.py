@@ -59,7 +59,7 @@ def require_bags(bags: Bags | None) -> Bags:
         )
     return bags
 
-# %% ../../nbs/308_out_of_bag.ipynb #8b61f4e3
+# %% ../../nbs/308_out_of_bag.ipynb #a00a2400
 @dataclass(frozen=True)
 class UndefinedRows(LazyMatrix):
     "A square matrix whose empty rows, those of the mask `undefined`, read as NaN."
@@ -79,6 +79,11 @@ class UndefinedRows(LazyMatrix):
 
     def contenders(self, k: int) -> LazyMatrix:
         return replace(self, matrix=self.matrix.contenders(k))
+
+    def sums_of_squares(self, sets: Array | None = None) -> Array:
+        sums = self.matrix.sums_of_squares(sets)
+        sums[self.undefined] = np.nan
+        return sums
 
     def pooled(self, labels: Array, fewest: int = 16) -> tuple[LazyMatrix, csr_array]:
         matrix, shares = self.matrix.pooled(labels, fewest)

@@ -115,7 +115,7 @@ def counting_rows(total: int) -> Iterator[Callable[[int], Any]]:
         with progress_bar(total, "auto", "row") as bar:
             yield bar.update
 
-# %% ../../nbs/306_matrices.ipynb #785cf922
+# %% ../../nbs/306_matrices.ipynb #ad437f2f
 class LazyMatrix:
     "A matrix with a row for each query, computed on request."
 
@@ -169,12 +169,12 @@ class LazyMatrix:
         "A matrix that has the same `k` largest entries in each row, and perhaps no others."
         return self
 
-    def sums_of_squares(self) -> Array:
-        "The sum of the squared entries of each row."
+    def sums_of_squares(self, sets: Array | None = None) -> Array:
+        "The sum of each row's squared entries; or one for each set of columns, given as `(columns, sets)` indicators."
 
         def add_up(block: csr_array, _: slice) -> Array:
             block.data **= 2
-            return block.sum(axis=1)
+            return block.sum(axis=1) if sets is None else block @ sets
 
         return np.concatenate(self.map_blocks(add_up))
 

@@ -27,7 +27,7 @@ from .overlaps import squares_from_overlaps
 from .pools import pool_rows
 from .pruning import Search, find_bounds, find_largest
 
-# %% ../../nbs/302_weights.ipynb #7d62f531
+# %% ../../nbs/302_weights.ipynb #90dde191
 @dataclass(frozen=True)
 class LeafMatrix(LazyMatrix):
     "The product of the leaves that queries reach and the rows that fill them."
@@ -123,14 +123,19 @@ class LeafMatrix(LazyMatrix):
         blocks = few.map_blocks(lambda block, _: keep_largest(block, k))
         return RepeatedRows(vstack(blocks, format="csr"), back, self.shape)
 
-    def sums_of_squares(self) -> Array:
-        (few, back), n_trees = self.distinct(), len(self.filling.roots) - 1
-        is_worth = few.visits > (n_trees / 2 + 16) * self._n_members + few.shape[0] * n_trees**2 / 4
-        if is_worth and not self.takes_rows_out and has_tame_weights(self.filling):
-            return squares_from_overlaps(
-                self.filling, few.queries(slice(None)), self.shape[1], self.n_threads
-            )[back]
-        return LazyMatrix.sums_of_squares(few)[back]
+    def sums_of_squares(self, sets: Array | None = None) -> Array:
+        (few, back), r, n_trees = self.distinct(), self.filling, len(self.filling.roots) - 1
+        counting = (n_trees / 2 + 16) * self._n_members
+        serving = few.shape[0] * n_trees**2 / 4 * (1 if sets is None else sets.shape[1])
+        if few.visits <= counting + serving or self.takes_rows_out or not has_tame_weights(r):
+            return LazyMatrix.sums_of_squares(few, sets)[back]
+        q, n = few.queries(slice(None)), self.shape[1]
+        if sets is None:
+            return squares_from_overlaps(r, q, n, self.n_threads)[back]
+        parts = (
+            r._replace(row_weight=inside * (r.row_weight if len(r.row_weight) else 1.0)) for inside in sets.T
+        )
+        return np.column_stack([squares_from_overlaps(part, q, n, self.n_threads) for part in parts])[back]
 
     def is_worth_pooling(self, fewest: int) -> bool:
         "Whether pools of `fewest` members would repay their making. A row cannot be taken out of one."

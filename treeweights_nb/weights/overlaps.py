@@ -27,7 +27,7 @@ class _Scratch(NamedTuple):
     last: Array  # for each node of one tree, the last query that reaches it, or -1
     earlier: Array  # for each query, the one before it in its leaf, or -1
 
-# %% ../../nbs/312_overlaps.ipynb #47aba72e
+# %% ../../nbs/312_overlaps.ipynb #15c6bf19
 @kernel
 def _add_tree(
     r: Filling, by_row: tuple, nodes: Array, inverse: Array, m: int, s: _Scratch, out: Array
@@ -46,7 +46,7 @@ def _add_tree(
             while t < stop and r.members[t] == row:
                 t, repeats = t + 1, repeats + 1
             amount, at = repeats * counts_for(r, row) ** 2, row_start[row + 1] - 1
-            while at >= row_start[row] and row_nodes[unsigned(at)] >= a:
+            while amount and at >= row_start[row] and row_nodes[unsigned(at)] >= a:
                 b = row_nodes[unsigned(at)]
                 s.touched[unsigned(n_touched)] = b
                 n_touched += s.overlaps[b] == 0
