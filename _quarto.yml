@@ -40,6 +40,7 @@ website:
       - coming_from.ipynb
       - accuracy.ipynb
       - validity.ipynb
+      - studies.ipynb
       - benchmarks.ipynb
       - breiman.ipynb
       - text: "---"

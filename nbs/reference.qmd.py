@@ -7,6 +7,7 @@ description: Every public name. `help()` shows the same text.
 import treeweights_nb as tw
 from site_tools.reference import describe, describe_classes, describe_module
 from treeweights_nb import adopt, explain, plot
+from treeweights_nb.effects.targeting import Ranking
 
 print(
     "Throughout, *n* counts training rows, *m* queries and *d* columns. A *table* is an array, a list or a frame.\n"
@@ -25,6 +26,7 @@ print(
         "Shared methods",
     )
 )
+print(describe_classes([Ranking], ""))
 print("\n## Adopting\n\n" + describe("from_model", tw.from_model))
 print("\n## Loading\n\n" + describe("load", tw.load))
 print(describe_module(explain, "Explaining"))
