@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import json
+import os
 import platform
 import statistics
 import warnings
@@ -33,18 +34,27 @@ PACKAGES = (
 
 
 def save(suite, results):
-    """Replace one suite's results in the file that the benchmarks page reads."""
-    board = json.loads(harness.BOARD.read_text()) if harness.BOARD.exists() else {"suites": {}}
+    """Replace one suite's results in the file that the benchmarks page reads. Each `NUMBA_CPU_NAME` has its own."""
+    path = harness.BOARD.with_stem("_".join(["board", *os.environ.get("NUMBA_CPU_NAME", "").split()]))
+    board = json.loads(path.read_text()) if path.exists() else {"suites": {}}
     cpu = next(
         line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")
     )
+    flags = Path("/proc/cpuinfo").read_text().split()
+    width = (
+        "512-bit vectors (AVX-512)"
+        if "avx512f" in flags
+        else "256-bit vectors (AVX2)"
+        if "avx2" in flags
+        else "128-bit vectors"
+    )
     board["machine"] = (
-        f"{cpu.partition(': ')[2]}, {harness.THREADS} threads, Python {platform.python_version()}"
+        f"{cpu.partition(': ')[2]} with {width}, {harness.THREADS} threads, Python {platform.python_version()}"
     )
     board["versions"] = {name: metadata.version(name) for name in PACKAGES.split()}
     board["suites"][suite] = {"seed": workloads.SEED, "results": [asdict(result) for result in results]}
     rounded = json.loads(json.dumps(board), parse_float=lambda text: float(f"{float(text):.4g}"))
-    harness.BOARD.write_text(json.dumps(rounded, indent=1) + "\n")
+    path.write_text(json.dumps(rounded, indent=1) + "\n")
 
 
 def summarise(results):

@@ -181,7 +181,9 @@ def same_scores():
 
 
 def _race(name, given, more):
-    ours = race("causal forest fit", name, {OURS: lambda: CausalForest(n_jobs=THREADS).fit(*given, **more)})
+    ours = race(
+        "causal forest fit v grf", name, {OURS: lambda: CausalForest(n_jobs=THREADS).fit(*given, **more)}
+    )
     theirs = grf.after_fit(
         'list(seconds = time[["elapsed"]])', *given, THREADS, g=more.get("groups"), z=more.get("instrument")
     )

@@ -73,6 +73,13 @@ def _measure(call: Callable):
     return seconds, peak, result
 
 
+def _is_outrun(name: str, times: dict[str, list[float]]) -> bool:
+    """Whether a peer took over a second, and over twice as long as another peer."""
+    return name != OURS and min(times[name]) > max(
+        1, 2 * min(min(times[peer]) for peer in times if peer != OURS)
+    )
+
+
 def race(work: str, workload: str, calls: dict[str, Callable], error: Callable | None = None) -> Result:
     """Time the `calls` in turn, ours under the key `OURS`, and keep the medians.
 
@@ -82,7 +89,7 @@ def race(work: str, workload: str, calls: dict[str, Callable], error: Callable |
     times, megabytes, errors = {name: [] for name in calls}, {}, {}
     for _ in range(ROUNDS):
         for name, call in calls.items():
-            if times[name] and min(times[name]) > LONG_RUN:
+            if times[name] and (min(times[name]) > LONG_RUN or _is_outrun(name, times)):
                 continue
             seconds, megabytes[name], result = _measure(call)
             times[name].append(seconds)

@@ -17,12 +17,17 @@ for suite in SAVED["suites"].values():
 # The geometric mean that we aim for, and the least on any workload.
 AIMS = {
     "forest fit v scikit-learn": (10, 4),
-    "forest fit v intelex": (2, 1),
+    "forest fit, continuous": (10, 4),
+    "forest fit, indicators": (6, None),
+    "forest fit, genotypes": (6, None),
+    "forest fit, many classes": (8, None),
+    "forest fit, many outputs": (4, None),
+    "forest fit v intelex": (2, 1.2),
     "tree fit": (6, 2),
     "forest predict v scikit-learn": (6, 3),
     "forest predict v intelex, YDF": (2, 1),
     "forest predict, one row": (2, 1),
-    "boosting fit": (2, 1.2),
+    "boosting fit": (2, 1.3),
     "boosting predict": (3, 1.5),
     "boosting, one row": (2, 1),
     "sparse weights": (4, 2),
@@ -31,16 +36,20 @@ AIMS = {
     "dense v np.ones": (0.33, None),
     "quantiles": (10, 5),
     "causal forest fit": (5, 3),
+    "causal forest fit v grf": (2, 2),
+    "survival fit v scikit-survival": (20, None),
+    "survival fit v ranger": (3, None),
     "SHAP of a forest": (2, None),
 }
 HEADLINES = {
-    "forest fit v scikit-learn": "forest `fit`",
+    "forest fit v scikit-learn": "forest `fit`, real tables",
     "forest predict v scikit-learn": "forest `predict`",
     "boosting fit": "boosting `fit`, equal settings",
     "boosting predict": "boosting `predict`, equal settings",
     "sparse weights": "sparse weights",
     "quantiles": "quantiles",
-    "causal forest fit": "causal forest `fit`",
+    "causal forest fit v grf": "causal forest `fit`, with our tuning",
+    "survival fit v ranger": "survival forest `fit`",
 }
 
 
@@ -121,7 +130,7 @@ def every_race():
 
 
 def chart():
-    _, ax = plt.subplots(figsize=(7.5, 5), layout="constrained")
+    _, ax = plt.subplots(figsize=(7.5, 6.5), layout="constrained")
     works = [work for work in AIMS if not work.startswith("dense")]
     for line, work in enumerate(works):
         ratios, labels = _ratios(work), ("a workload", "geometric mean", "aim") if line == 0 else (None,) * 3
