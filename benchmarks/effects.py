@@ -27,6 +27,7 @@ def fit(study, seed, n_jobs=1):
 def _conditional(design, seed):
     study = designs.draw(design, seed)
     theirs = grf.conditional_effects(*study[:5], study.queries)
+    CausalForest(n_estimators=4).fit(*study[:3])  # loads the compiled code
     started = time.process_time()
     forest = fit(study, seed)
     seconds = time.process_time() - started
@@ -60,21 +61,25 @@ def conditional_effects(n_seeds=10):
             )
 
 
-def _intervals(design, n, seed):
+def _population_effects(design):
+    """The true averages for three targets, and for those below and above the median of the first column."""
+    study = designs.draw(design, 0, 10**6)
+    treated, upper = study.treatment == 1, study.X[:, 0] > np.median(study.X[:, 0])
+    return [study.effect[rows].mean() for rows in (slice(None), treated, ~treated, ~upper, upper)]
+
+
+def _intervals(design, n, truths, seed):
     """Whether each interval covers its truth, and whether each test rejects."""
     study = designs.draw(design, seed, n)
     with warnings.catch_warnings(action="ignore"):
-        forest, effect, treated = fit(study, seed), study.effect, study.treatment == 1
-        truths = {"all": effect.mean(), "treated": effect[treated].mean(), "control": effect[~treated].mean()}
-        found = {target: (*forest.average_effect(target), truth) for target, truth in truths.items()}
-        labels, groups = study.X[:, 0] > np.median(study.X[:, 0]), forest.group_effects()
-        halves, (rows, _, rank) = forest.group_effects(labels), forest._forecasts()
-        found["given groups"] = (
-            halves["estimate"],
-            halves["standard_error"],
-            [effect[~labels].mean(), effect[labels].mean()],
-        )
-        truth = [effect[rows][np.floor(rank[:, 0] * 5) == group - 1].mean() for group in groups["group"]]
+        forest, targets = fit(study, seed), ("all", "treated", "control")
+        found = {target: (*forest.average_effect(target), truth) for target, truth in zip(targets, truths)}
+        halves, groups = (forest.group_effects(by) for by in (study.X[:, 0] > np.median(study.X[:, 0]), 5))
+        found["given groups"] = halves["estimate"], halves["standard_error"], truths[3:]
+        rows, _, rank = forest._forecasts()
+        truth = [
+            study.effect[rows][np.floor(rank[:, 0] * 5) == group - 1].mean() for group in groups["group"]
+        ]
         found["groups by forecast"] = groups["estimate"], groups["standard_error"], truth
         ranking, p_value = forest.rank_effects(), forest.calibration_test()["p_value"][1]
     covered = {
@@ -96,7 +101,8 @@ def intervals(n_seeds=200):
         "50 clusters (constant effect)": (designs.fifty_clusters, 1000),
         "confounded (effects vary)": (designs.confounded, 1000),
     }.items():
-        runs = Parallel(THREADS)(delayed(_intervals)(design, n, FIRST_SEED + seed) for seed in range(n_seeds))
+        truths, seeds = _population_effects(design), range(FIRST_SEED, FIRST_SEED + n_seeds)
+        runs = Parallel(THREADS)(delayed(_intervals)(design, n, truths, seed) for seed in seeds)
         yield {"design": name} | pd.DataFrame(runs).mean().to_dict()
 
 
