@@ -52,7 +52,11 @@ def save(suite, results):
         f"{cpu.partition(': ')[2]} with {width}, {harness.THREADS} threads, Python {platform.python_version()}"
     )
     board["versions"] = {name: metadata.version(name) for name in PACKAGES.split()}
-    board["suites"][suite] = {"seed": workloads.SEED, "results": [asdict(result) for result in results]}
+    board["suites"][suite] = {
+        "seed": workloads.SEED,
+        "half": workloads.HALF,
+        "results": [asdict(result) for result in results],
+    }
     rounded = json.loads(json.dumps(board), parse_float=lambda text: float(f"{float(text):.4g}"))
     path.write_text(json.dumps(rounded, indent=1) + "\n")
 

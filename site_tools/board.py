@@ -41,6 +41,7 @@ AIMS = {
     "survival fit v ranger": (3, None),
     "SHAP of a forest": (2, None),
 }
+MEMORY, GROWTH = "forest fit, peak memory", "every call, growth with rows"
 HEADLINES = {
     "forest fit v scikit-learn": "forest `fit`, real tables",
     "forest predict v scikit-learn": "forest `predict`",
@@ -73,10 +74,17 @@ def _mean_and_worst(work):
     return _times(geometric_mean(_ratios(work))), _times(min(_ratios(work)))
 
 
+def machine():
+    return f"Measured on {SAVED['machine']}."
+
+
 def conditions():
     versions = ", ".join(f"{name} {version}" for name, version in SAVED["versions"].items())
     seeds = ", ".join(sorted({str(suite["seed"]) for suite in SAVED["suites"].values()}))
-    return f"**Conditions.** {SAVED['machine']}; seed {seeds}. {versions}."
+    halves = " and ".join(sorted({suite["half"] for suite in SAVED["suites"].values()}))
+    return (
+        f"**Conditions.** {SAVED['machine']}; seed {seeds}; the {halves} half of the real tables. {versions}."
+    )
 
 
 def headlines():
@@ -96,9 +104,33 @@ def summary():
             *map(_beside_aim, (geometric_mean(ratios), min(ratios)), AIMS.get(work, (None, None))),
         )
         for work in RACES
-        if (ratios := _ratios(work))
+        if (ratios := _ratios(work)) and work not in (MEMORY, GROWTH)
     )
     return _table(["work", "against", "geometric mean", "worst"], rows)
+
+
+def peak_memory():
+    rows = (
+        (
+            race.workload,
+            *(
+                f"{race.megabytes[name]:,.0f}" if name in race.megabytes else ""
+                for name in (OURS, "scikit-learn")
+            ),
+        )
+        for race in RACES[MEMORY]
+    )
+    return _table(["forest", "our MB", "scikit-learn's MB"], rows)
+
+
+def steepest():
+    """The calls whose time grows most with the rows."""
+    steep = sorted((race for race in RACES[GROWTH] if race.ratio > 20), key=lambda race: -race.ratio)
+    rows = ((race.workload, _times(race.ratio), f"{race.seconds[race.fastest_peer]:.2f}") for race in steep)
+    return (
+        f"Of {len(RACES[GROWTH])} timings, these {len(steep)} took over twenty times as long.\n\n"
+        + _table(["call", "growth", "seconds at the larger size"], rows)
+    )
 
 
 def first_calls():
@@ -125,7 +157,7 @@ def every_race():
     return "\n".join(
         f"<details><summary>{work}</summary>\n\n{_table(header, map(_row, races))}\n</details>\n"
         for work, races in RACES.items()
-        if not work.startswith("first call")
+        if not work.startswith("first call") and work not in (MEMORY, GROWTH)
     )
 
 
