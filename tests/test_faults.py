@@ -73,7 +73,7 @@ def test_an_interrupted_fit_leaves_the_previous_one_whole(name, n_jobs):
 def test_an_interrupted_question_leaves_the_model_whole(name):
     model = zoo.make(name, max_depth=1, n_jobs=2).fit(many_rows, many_responses)
     before = model.effective_sample_size(many_rows[:50])
-    interrupt(model.effective_sample_size)
+    interrupt(lambda: [model.effective_sample_size() for _ in range(10_000)])
     assert_array_equal(model.effective_sample_size(many_rows[:50]), before)
 
 
@@ -258,8 +258,8 @@ def test_input_past_a_limit_is_refused_before_it_is_read(name):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1e6
-    with pytest.raises(TypeError, match=r"X.toarray\(\)"):
-        model.predict(csr_array(np.eye(3)))
+    with pytest.raises(ValueError, match="the limit is"):
+        model.predict(csr_array((2, MAX_COLUMNS + 1)))
 
 
 @each_kind

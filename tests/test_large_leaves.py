@@ -32,7 +32,7 @@ def case(table, fit):
     else:
         X[rng.random(X.shape) < 0.1] = np.nan
     settings = {"n_estimators": 21, "max_features": 2, "max_depth": 2 if table == "shallow" else None}
-    settings |= {"sampling": "honest_tree"} if fit == "honest" else {}
+    settings |= {"sampling": "honest_tree", "honest_fraction": 0.1} if fit == "honest" else {}
     settings |= {"leaf_rows": "all"} if "all rows" in fit else {}
     weight = rng.exponential(size=N) * (rng.random(N) > 0.05) if "weighted" in fit else None
     if fit == "all rows weighted":

@@ -155,9 +155,10 @@ def by_order_alone(name):
 @every_model
 def test_infinities_are_the_largest_and_smallest_values(name):
     def with_ends(frame, end):
+        """Both ends are equally far from the other values, so that a cut between the two falls in one place."""
         position = np.arange(len(frame))
         return frame.assign(
-            ratio=np.select([position % 7 == 0, position % 7 == 3], [end, -end], position % 5)
+            ratio=np.select([position % 7 == 0, position % 7 == 3], [2 + end, 2 - end], position % 5)
         )
 
     infinite, large = (zoo.fit(by_order_alone(name), with_ends(X, end), y) for end in (np.inf, 1e3))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Table', 'tables', 'warm_up', 'main']
 
-# %% ../nbs/911_warmup.ipynb #b65ad7a8
+# %% ../nbs/911_warmup.ipynb #12ead407
 import argparse
 import tempfile
 import time
@@ -18,7 +18,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingRegressor, RandomForestRegressor
 
-from . import explain
+import treeweights_nb.explain as explain
 from .adopt import from_model
 from .boosting import GradientBoosting
 from .causal import CausalForest

@@ -149,7 +149,7 @@ def _as_one_total(search: Search) -> None:
     whole[TOTALS], whole[TOTALS + 1] = 0.0, squares
     search.n_totals, search.stride, search.is_labelled = 1, 4, False
 
-# %% ../../nbs/215_node_stats.ipynb #6db0c8ec
+# %% ../../nbs/215_node_stats.ipynb #703d03cc
 @kernel
 def enter_classes(search: Search) -> int:
     "Write the node's labelled records for Gini or entropy. 0 if it holds one class."
@@ -169,6 +169,11 @@ def enter_classes(search: Search) -> int:
         label = present[unsigned(n_classes)] = t if len(sums) <= k else signed(stats[4 * t + LABEL])
         n_classes += (sums[unsigned(label), 0] > 0) & (place[unsigned(label)] < 0)
         place[unsigned(label)] = 0 if sums[unsigned(label), 0] > 0 else -1
+    # Levels are ordered by each class in turn, and a tie must not depend on which row came first.
+    for j in range(1, n_classes * search.has_squares):
+        while j > 0 and present[j - 1] > present[j]:
+            present[j - 1], present[j] = present[j], present[j - 1]
+            j -= 1
     _shape_records(search, n_classes, True)
     whole, mass = search.whole, 0.0
     for j in range(n_classes):

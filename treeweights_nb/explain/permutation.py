@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['proper_loss', 'draw_donors', 'loss_rises', 'columns_read', 'permutation_importance']
 
-# %% ../../nbs/709_permutation.ipynb #413750d7
+# %% ../../nbs/709_permutation.ipynb #abe39596
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -21,6 +21,7 @@ from ..models.base import TreeModel
 from ..runtime.jit import Array
 from ..runtime.threads import slices
 from ..support.parameters import check_flag, check_integer, check_seed
+from ..targets.polynomial import Polynomial
 from ..targets.quantile import Quantile
 from ..trees.partition import Splits
 from ..weights.evidence import mean_with_error, sample_unseen
@@ -71,12 +72,13 @@ def loss_rises(
             rises[k, i] += loss(y[i], fit.predict_unseen(rows[i], n_threads, altered)) - before[i]
     return rises / len(donors)
 
-# %% ../../nbs/709_permutation.ipynb #e902cdb7
+# %% ../../nbs/709_permutation.ipynb #b7fd193a
 def columns_read(fit: Fit) -> Array:
     "The columns that can change a prediction."
-    # A local polynomial reads its column whether or not a split does, and an adopted model's splits are unknown.
-    if adds_up_leaves(fit) and isinstance(fit.partition, Splits):
-        return np.unique(fit.trees.column[~fit.trees.is_leaf]).astype(np.intp)
+    is_polynomial = isinstance(getattr(fit, "target", None), Polynomial)
+    # A target of the user's may read any column, and an adopted model's splits are unknown.
+    if (is_polynomial or adds_up_leaves(fit)) and isinstance(fit.partition, Splits):
+        return np.union1d(fit.trees.column[~fit.trees.is_leaf], [0] * is_polynomial).astype(np.intp)
     return np.arange(fit.training.X.shape[1])
 
 # %% ../../nbs/709_permutation.ipynb #bd10fd97

@@ -59,7 +59,7 @@ def _which_effect(model: CausalForest, arm: Any) -> int:
         )
     return 0 if arm is None else others.index(arm)
 
-# %% ../../nbs/731_plot_effects.ipynb #fa9b34ba
+# %% ../../nbs/731_plot_effects.ipynb #60e49ac5
 def plot_effects(
     model: CausalForest,
     feature: Any = None,
@@ -83,6 +83,14 @@ def plot_effects(
     level : float between 0 and 1
         That of the groups' confidence intervals.
     ax : Axes, optional
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> x, treated = rng.uniform(size=500), rng.integers(2, size=500)
+    >>> forest = CausalForest(n_estimators=100).fit(x, x * treated + rng.normal(size=500), treated)
+    >>> plot_effects(forest, 0).get_ylabel()
+    'effect on y'
     """
     if not isinstance(model, CausalForest):
         raise TypeError("plot_effects needs a CausalForest.")

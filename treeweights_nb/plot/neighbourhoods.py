@@ -51,10 +51,10 @@ def links_of(model: TreeModel, x: Any) -> tuple[str, Array, Array]:
     order = np.argsort(-abs(links.data), kind="stable")
     return measure, links.indices[order], links.data[order]
 
-# %% ../../nbs/718_plot_weights.ipynb #ef33f4eb
-def errors_of(model: TreeModel, x: Any, rows: Array) -> Array | None:
-    "The Monte Carlo errors of the links from `x` to these training `rows`, if the model can tell."
-    listed = csr_array((np.ones(len(rows)), rows, [0, len(rows)]), (1, len(model.fit_.training.X)))
+# %% ../../nbs/718_plot_weights.ipynb #18e3bb7a
+def errors_of(model: TreeModel, x: Any, rows: Array, links: Array) -> Array | None:
+    "The Monte Carlo errors of the `links` from `x` to these training `rows`, if the model can tell."
+    listed = csr_array((links, rows, [0, len(rows)]), (1, len(model.fit_.training.X)))
     return link_errors(model.fit_, one_point(model, x), listed, None, model._threads)
 
 # %% ../../nbs/718_plot_weights.ipynb #3a7d17ff
@@ -75,7 +75,7 @@ def _above(ax: Axes) -> Bbox:
     band = Bbox.from_bounds(ax.bbox.x0, ax.bbox.y1 + 4 * point, ax.bbox.width, 10 * point)
     return band.transformed(ax.figure.transSubfigure.inverted())
 
-# %% ../../nbs/718_plot_weights.ipynb #c3dadbec
+# %% ../../nbs/718_plot_weights.ipynb #34b91ceb
 def plot_neighbors(model: TreeModel, x: Any, k: int = 10, *, ax: Axes | None = None) -> Axes:
     """Bars for the `k` training rows that count most in one prediction, and a strip for how much they leave out.
 
@@ -105,7 +105,7 @@ def plot_neighbors(model: TreeModel, x: Any, k: int = 10, *, ax: Axes | None = N
         ", ".join(f"{name} = {word(facts[name][at])}" for name in list(facts)[:3]) for at in range(len(rows))
     ]
     ax = open_axes(ax, height=1.3 + 0.27 * len(rows))
-    errors, colours = errors_of(model, x, rows), [BLUE if link > 0 else RED for link in links[:k]]
+    errors, colours = errors_of(model, x, rows, links[:k]), [BLUE if link > 0 else RED for link in links[:k]]
     bars = ax.barh(np.arange(len(rows)), links[:k], color=colours, xerr=errors, error_kw={"elinewidth": 1})
     names = (
         fitted_to(f"{one_line(label, 24)}  ({note})", 3.2, 10)

@@ -334,7 +334,7 @@ def _explain_links(case: Case, measure: str, links: Array, k: int, has_errors: b
         text = "Similarity is the share of the trees that put a row beside this one."
     return text + " The ± is due to chance in the fitting." * has_errors
 
-# %% ../../nbs/727_plot_prediction.ipynb #b7a745b2
+# %% ../../nbs/727_plot_prediction.ipynb #2d139279
 def _add_comparables(
     page: Page, case: Case, linked: tuple[str, Array, Array], k: int, columns: Array
 ) -> None:
@@ -346,7 +346,7 @@ def _add_comparables(
         links = -links  # they are on the log odds of the other class
     digits = max(2 - int(np.floor(np.log10(abs(links[0])))), 0)
     rows, spell = rows[:k], (f"{{:,.{digits}f}}" if measure == "influence" else "{:.1%}").format
-    errors, outcomes = errors_of(case.model, case.x, rows), _outcomes(case, rows)
+    errors, outcomes = errors_of(case.model, case.x, rows, links[:k]), _outcomes(case, rows)
     columns = columns[: 5 - len(outcomes)]
     table = [
         ["row", measure, *outcomes, *(training.schema.labels[j] for j in columns)],
