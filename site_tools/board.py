@@ -35,7 +35,6 @@ AIMS = {
     "dense v adaXT": (100, None),
     "dense v np.ones": (0.33, None),
     "quantiles": (10, 5),
-    "causal forest fit": (5, 3),
     "causal forest fit v grf": (2, 2),
     "survival fit v scikit-survival": (20, None),
     "survival fit v ranger": (3, None),
