@@ -23,7 +23,7 @@ def _error_ratios():
 def headline():
     """One sentence, for the front page."""
     return (
-        f"On [{len(_pairs())} simulated studies](studies.ipynb), `CausalForest()` has "
+        f"On [{len(_pairs())} simulated studies](effects_and_survival.ipynb), `CausalForest()` has "
         f"{geometric_mean(_error_ratios()):.2f} of the root mean squared error of R's grf."
     )
 
