@@ -40,7 +40,7 @@ website:
       - coming_from.ipynb
       - accuracy.ipynb
       - validity.ipynb
-      - studies.ipynb
+      - effects_and_survival.ipynb
       - benchmarks.ipynb
       - breiman.ipynb
       - text: "---"
